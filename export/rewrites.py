@@ -37,14 +37,6 @@ def _fold_transpose(graph: Graph, transpose: NodeProto) -> None:
         graph.replace(transpose)
 
 
-def _merge_sums(graph: Graph, outer: NodeProto) -> None:
-    """(x + a) + b = x + (a + b). This is how the mask of forbidden words ends up in the head's bias."""
-    inner = graph.producer(outer.input[0], "Add")
-    if inner and inner.input[1] in graph.constants and outer.input[1] in graph.constants:
-        total = graph.constants[inner.input[1]] + graph.constants[outer.input[1]]
-        outer.input[:] = inner.input[0], graph.constant(total)
-
-
 def _look_up_last(graph: Graph, node: NodeProto) -> None:
     """table[token] @ W = (table @ W)[token], and so for a bias. Engines fold the product at load.
 
@@ -95,6 +87,24 @@ def _gather_rows(graph: Graph, gather: NodeProto) -> None:
         graph.replace(gather, rows)
 
 
+def _look_up(graph: Graph, gather: NodeProto) -> None:
+    """The exporter spells table[index] as Unsqueeze and GatherND. It is one Gather."""
+    unsqueeze = graph.producer(gather.input[1], "Unsqueeze")
+    if unsqueeze and gather.input[0] in graph.constants and graph.constants.get(unsqueeze.input[1]) == -1:
+        graph.replace(
+            gather, graph.node("Gather", gather.input[0], unsqueeze.input[0], output=gather.output[0])
+        )
+
+
+def _gelu(graph: Graph, outer: NodeProto) -> None:
+    """x * (0.5 * (1 + erf)) = (x * (1 + erf)) * 0.5, which is the order that engines know and fuse."""
+    half = graph.producer(outer.input[1], "Mul")
+    add = half and graph.producer(half.input[1], "Add")
+    if half and add and graph.producer(add.input[0], "Erf"):
+        whole = graph.node("Mul", outer.input[0], add.output[0])
+        graph.replace(outer, whole, graph.node("Mul", whole.output[0], half.input[0], output=outer.output[0]))
+
+
 def _flatten(graph: Graph, reshape: NodeProto) -> None:
     """Flatten needs no nodes to work out its shape."""
     before, after = graph.shapes.get(reshape.input[0]), graph.shapes.get(reshape.output[0])
@@ -105,11 +115,12 @@ def _flatten(graph: Graph, reshape: NodeProto) -> None:
 RULES = (
     ("Transpose", _fold_transpose),
     ("Gemm", _gemm_to_matmul),
-    ("Add", _merge_sums),
     ("MatMul", _look_up_last),
     ("Add", _look_up_last),
     ("Conv", _scale_into_convolution),
     ("Cast", _integer_division),
+    ("GatherND", _look_up),
     ("GatherElements", _gather_rows),
+    ("Mul", _gelu),
     ("Reshape", _flatten),
 )

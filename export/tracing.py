@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from export.graph import OPSET, Graph
 from runtime.bundle import ENCODER
-from runtime.vocabulary import Vocabulary
 from train.model import Model
-from train.models.contract import Decoder, widen
+from train.models.contract import widen
 from train.search import SearchStep
 
 BATCH, BEAM = torch.export.Dim("batch", min=1), torch.export.Dim("beam", min=1, max=64)
+BEAMS = {0: BATCH, 1: BEAM}
 
 
 class _Start(nn.Module):
@@ -34,11 +34,12 @@ class _Start(nn.Module):
 
 
 class _Step(nn.Module):
-    def __init__(self, decoder: Decoder, vocabulary: Vocabulary, states: int) -> None:
+    def __init__(self, search: SearchStep, states: int) -> None:
         super().__init__()
-        self.search, self.states = SearchStep(decoder, vocabulary), states
+        self.search, self.states = search, states
         carried = [f"next_state{index}" for index in range(states)]
-        self.outputs = ["next_token", "next_score", "parent", *carried, *["attention"] * decoder.attends]
+        attention = ["attention"] * search.decoder.attends
+        self.outputs = ["next_token", "next_score", "parent", *carried, *attention]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         token, score, *rest = inputs
@@ -51,31 +52,38 @@ def trace(
     model: Model, make_step: Callable[..., Any] = _Step
 ) -> tuple[dict[str, Graph], list[dict[str, Any]]]:
     """The graphs by name, and the manifest's description of each decoder."""
-    size = model.config.encoder.size
-    pixels, score = torch.zeros(3, size, size, 3, dtype=torch.uint8), torch.zeros(3, 2)
-    features, graphs, described, started = model.encoder(pixels), {}, [], ["prior"]
-    beams = {0: BATCH, 1: BEAM}
+    graphs, described, started = {}, [], ["prior"]
     for decoder, reverse in zip(model.decoders, model.reversed, strict=True):
-        memory, state = decoder.start(features)
-        memory, state = (
-            tuple(part.clone() for part in memory),
-            tuple(part.clone() for part in widen(state, 2)),
-        )
         name = "step_backward" if reverse else "step"
-        states = {f"state{index}": part.shape[2] for index, part in enumerate(state)}
-        memories = {f"memory{index}": list(part.shape[1:]) for index, part in enumerate(memory)}
-        step = make_step(decoder, model.vocabulary, len(state))
-        attention = decoder.step(score.long(), memory, state).attention
-        regions = None if attention is None else attention.shape[2]
-        shapes = ((*[beams] * (2 + len(state)), *[{0: BATCH}] * len(memory)),)
-        inputs = (score.long(), score, *state, *memory)
-        graphs[name] = _export(step, inputs, shapes, ["token", "score", *states, *memories], step.outputs)
-        described.append(
-            {"graph": name, "reversed": reverse, "state": states, "memory": memories, "attention": regions}
-        )
-        started += [f"{name}_{key}" for key in (*memories, *states)]
-    encoder = _export(_Start(model), (pixels, score), ({0: BATCH}, beams), ["pixels", "score"], started)
+        graphs[name], tensors = trace_step(model, SearchStep(decoder, model.vocabulary), make_step)
+        described.append({"graph": name, "reversed": reverse, **tensors})
+        started += [f"{name}_{key}" for key in (*tensors["memory"], *tensors["state"])]
+    encoder = _export(_Start(model), _example(model), ({0: BATCH}, BEAMS), ["pixels", "score"], started)
     return {ENCODER: encoder, **graphs}, described
+
+
+@torch.no_grad()
+def trace_step(
+    model: Model, search: SearchStep, make_step: Callable[..., Any] = _Step
+) -> tuple[Graph, dict[str, Any]]:
+    """The graph, and the sizes of its state, memory and attention."""
+    pixels, score = _example(model)
+    memory, state = search.decoder.start(model.encoder(pixels))
+    memory, state = (tuple(part.clone() for part in parts) for parts in (memory, widen(state, 2)))
+    states = {f"state{index}": part.shape[2] for index, part in enumerate(state)}
+    memories = {f"memory{index}": list(part.shape[1:]) for index, part in enumerate(memory)}
+    attention = search.decoder.step(score.long(), memory, state).attention
+    step, inputs = make_step(search, len(state)), (score.long(), score, *state, *memory)
+    shapes = ((*[BEAMS] * (2 + len(state)), *[{0: BATCH}] * len(memory)),)
+    graph = _export(step, inputs, shapes, ["token", "score", *states, *memories], step.outputs)
+    regions = None if attention is None else attention.shape[2]
+    return graph, {"state": states, "memory": memories, "attention": regions}
+
+
+def _example(model: Model) -> tuple[Tensor, Tensor]:
+    """Pixels and scores, for three images and two beams."""
+    size = model.config.encoder.size
+    return torch.zeros(3, size, size, 3, dtype=torch.uint8), torch.zeros(3, 2)
 
 
 def _export(

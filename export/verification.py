@@ -17,7 +17,6 @@ from train.model import Model
 from train.models.contract import forced
 from train.reference import ReferenceCaptioner
 from train.scoring import ScoredSplit
-from train.search import forbidden
 
 PHOTOS = Path(__file__).parent / "probes"
 TOLERANCE = {"fp32": 0.002, "fp16": 0.1, "int8": 0.5}  # log-probability per word; see `runtime.probes`
@@ -44,8 +43,8 @@ def record_probes(model: Model, pixels: np.ndarray) -> bytes:
                     "the checkpoint's own scores are not numbers, so nothing was exported; train it again"
                 )
             inputs = torch.tensor([model.vocabulary.start, *best.tokens[:-1]]).view(-1, 1, 1)
-            logits = decoder.head(forced(decoder, features[probe : probe + 1], inputs))[:, 0, 0]
-            along = (logits + forbidden(model.vocabulary)).log_softmax(-1)[range(len(logits)), best.tokens]
+            hidden = forced(decoder, features[probe : probe + 1], inputs)
+            along = reference.steps[index].chances(hidden, inputs)[range(len(inputs)), 0, 0, best.tokens]
             tokens[probe, index, : len(along)], scores[probe, index, : len(along)] = best.tokens, along
     file = io.BytesIO()
     np.savez_compressed(file, pixels=pixels, tokens=tokens, scores=scores)

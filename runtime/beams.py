@@ -40,12 +40,13 @@ def first_scores(batch: int, beam: int) -> np.ndarray:
     return scores
 
 
-def settled(token: np.ndarray, length_penalty: float) -> np.ndarray:
+def settled(token: np.ndarray, length_penalty: float) -> list[bool]:
     """Which images of `token` `[batch, beam]` no further step can change.
 
     Scores only fall, so with no length penalty an ended best beam cannot be overtaken.
     """
-    return token.any(axis=1) == 0 if length_penalty else token[:, 0] == STOP
+    rows = token.tolist()  # at these sizes, several times as fast as NumPy
+    return [not any(row) for row in rows] if length_penalty else [row[0] == STOP for row in rows]
 
 
 def winner(traces: Iterable[Trace], length_penalty: float) -> Hypothesis | None:

@@ -73,13 +73,13 @@ class Steps:
             if all(done):
                 break
             if memory.on_host and any(done):
-                ended = done.nonzero()[0]
+                ended = [row for row, is_done in enumerate(done) if is_done]
                 traces |= zip([images[row] for row in ended], self._traces(last, ended), strict=True)
-                images = self._drop(images, done, last)
+                images = self._drop(images, ended, last)
         traces |= zip(images, self._traces(last, slice(len(images)), attention), strict=True)
         return [traces[image] for image in range(count)]
 
-    def _traces(self, steps: int, rows: slice | np.ndarray, attention: bool = False) -> list[Trace]:
+    def _traces(self, steps: int, rows: slice | list[int], attention: bool = False) -> list[Trace]:
         if not self.memory.on_host:
             wanted = [self.attention[:steps]] if attention and self.attention is not None else []
             self.memory.download(self.token[1 : steps + 1], self.parent[:steps], self.score[steps], *wanted)
@@ -89,13 +89,13 @@ class Steps:
         found = zip(tokens, parents, self.score.host[steps, rows].tolist(), strict=True)
         return [Trace(*one, self.reversed, looked) for one in found]
 
-    def _drop(self, images: list[int], done: np.ndarray, steps: int) -> list[int]:
+    def _drop(self, images: list[int], ended: list[int], steps: int) -> list[int]:
         """Move live rows from the end of the batch into the places of the ended ones."""
-        live = (~done).nonzero()[0].tolist()
+        live = [row for row in range(len(images)) if row not in ended]
         arrays = [buffer.host for buffer in self.image.values()]
         arrays += [state.host[steps % 2] for state in self.state.values()]
         arrays += [self.score.host[steps], self.token.host.swapaxes(0, 1), self.parent.host.swapaxes(0, 1)]
-        for hole, row in zip(done[: len(live)].nonzero()[0].tolist(), live[::-1], strict=False):
+        for hole, row in zip((row for row in ended if row < len(live)), live[::-1], strict=False):
             images[hole] = images[row]
             for array in arrays:
                 array[hole] = array[row]

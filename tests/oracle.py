@@ -17,9 +17,11 @@ def oracle(model, features, beam):
                     offers.append((score, tokens, state))
                     continue
                 step = decoder.step(torch.tensor([[tokens[-1]]]), memory, state)
-                chances = decoder.head(step.hidden)[0, 0, : len(words)].log_softmax(0).tolist()
+                first = 1 if len(tokens) == 1 else 0  # no caption is empty
+                chances = decoder.head(step.hidden)[0, 0, first : len(words)].log_softmax(0).tolist()
                 offers += [
-                    (score + chance, [*tokens, token], step.state) for token, chance in enumerate(chances)
+                    (score + chance, [*tokens, token], step.state)
+                    for token, chance in enumerate(chances, first)
                 ]
             beams = sorted(offers, key=lambda offer: -offer[0])[:beam]
         for score, (_, *tokens), _ in beams:

@@ -65,7 +65,7 @@ class ReferenceCaptioner:
             parents.append(parent)
             if attention and looked is not None:
                 weights.append(looked)
-            if settled(token.cpu().numpy(), self.search.length_penalty).all():
+            if all(settled(token.cpu().numpy(), self.search.length_penalty)):
                 break
         maps = torch.stack(weights, 1).float().cpu().numpy() if weights else [None] * len(features)
         rows = zip(

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from runtime.vocabulary import STOP, Vocabulary
 from train.models.contract import Decoder, Memory, State
@@ -19,29 +20,45 @@ class Beams(NamedTuple):
     attention: Tensor | None  # [batch, beam, regions], by the slot before this step
 
 
-def forbidden(vocabulary: Vocabulary) -> Tensor:
-    """Added to logits, it leaves the unknown and start tokens no probability."""
-    return torch.zeros(len(vocabulary)).index_fill(
-        0, torch.tensor([vocabulary.unknown, vocabulary.start]), NEVER
-    )
+class Masks(nn.Module):
+    """Added to logits, the mask for a token leaves only what may follow it.
+
+    That is never the unknown or start token, and no caption is empty. After the stop word comes only the stop
+    word, with a probability of one, which is how an ended beam keeps its score.
+    """
+
+    kinds: Tensor
+    rows: Tensor
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        word, first, ended = range(3)
+        kinds, rows = torch.full((len(vocabulary),), word), torch.zeros(3, len(vocabulary))
+        kinds[vocabulary.start], kinds[STOP] = first, ended
+        rows[:, [vocabulary.unknown, vocabulary.start]] = rows[first, STOP] = rows[ended, STOP + 1 :] = NEVER
+        self.register_buffer("kinds", kinds)
+        self.register_buffer("rows", rows)
+
+    def forward(self, token: Tensor) -> Tensor:
+        return functional.embedding(self.kinds[token], self.rows)
 
 
 class SearchStep(nn.Module):
-    forbidden: Tensor
-
     def __init__(self, decoder: Decoder, vocabulary: Vocabulary) -> None:
         super().__init__()
-        self.decoder = decoder
-        self.register_buffer("forbidden", forbidden(vocabulary))
+        self.decoder, self.masks = decoder, Masks(vocabulary)
+
+    def chances(self, hidden: Tensor, token: Tensor) -> Tensor:
+        """Log-probabilities of what follows `token`, in a column for each word."""
+        return (self.decoder.head(hidden) + self.masks(token)).float().log_softmax(-1)
+
+    def word(self, column: Tensor) -> Tensor:
+        return column
 
     def forward(self, token: Tensor, score: Tensor, state: State, memory: Memory) -> Beams:
         hidden, state, attention = self.decoder.step(token, memory, state)
-        words = (self.decoder.head(hidden) + self.forbidden).float().log_softmax(-1)  # [batch, beam, words]
-        ended, score = (token == STOP).unsqueeze(-1), score.unsqueeze(-1)
-        # Each beam offers every word, and one more column in which an ended beam offers itself unchanged.
-        offers = torch.cat([words + torch.where(ended, NEVER, score), torch.where(ended, score, NEVER)], -1)
+        offers = self.chances(hidden, token) + score.unsqueeze(-1)  # [batch, beam, columns]
         score, choice = offers.flatten(1).topk(token.shape[1])
-        parent = choice.div(offers.shape[-1], rounding_mode="trunc")
-        token = choice.fmod(offers.shape[-1]).fmod(words.shape[-1])  # that column wraps round to STOP
+        parent, column = choice.div(offers.shape[-1], rounding_mode="trunc"), choice.fmod(offers.shape[-1])
         state = tuple(part.gather(1, parent.unsqueeze(-1).expand_as(part)) for part in state)
-        return Beams(token, score, parent, state, attention)
+        return Beams(self.word(column), score, parent, state, attention)

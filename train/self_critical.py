@@ -10,7 +10,7 @@ from train.losses import cross_entropy
 from train.metrics import CiderReward
 from train.model import Model
 from train.models.contract import Decoder, widen
-from train.search import forbidden
+from train.search import Masks
 
 SAMPLES = 5  # per image; each one's baseline is the mean reward of the others
 ENDING = 0.02  # a word may end a caption if it does in this share of its uses
@@ -18,7 +18,7 @@ TEMPERATURE = 0.6  # samples stay near the captions that a search finds, and cle
 
 
 class Reward:
-    """CIDEr-D, if the caption stops after a word on which captions do stop; otherwise nothing.
+    """CIDEr-D, if the caption repeats nothing and stops after a word on which captions do stop; else nothing.
 
     CIDEr-D alone teaches captions to end in "with a". Counting the stop word as a word mends that too, but
     favours stock endings, and scored lower on validation.
@@ -36,7 +36,18 @@ class Reward:
         ends_well = (tokens[rows, lengths - 1] == STOP) & self.may_end[
             tokens[rows, (lengths - 2).clip(min=0)]
         ]
-        return self.cider(images, tokens, lengths - 1) * ends_well
+        return self.cider(images, tokens, lengths - 1) * (ends_well & ~repeats(tokens, lengths - 1))
+
+
+def repeats(tokens: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Which rows say a word or a pair of words twice running, or any three words twice."""
+    place = np.arange(tokens.shape[1])
+    words = np.where(place < lengths[:, None], tokens, -1 - place)  # what lies past the end matches nothing
+    same = words[:, :, None] == words[:, None]  # [rows, place, place]
+    pairs = same[:, :-1, :-1] & same[:, 1:, 1:]
+    triples = pairs[:, :-1, :-1] & pairs[:, 1:, 1:]
+    running = same.diagonal(1, 1, 2).any(1) | pairs.diagonal(2, 1, 2).any(1)
+    return running | np.triu(triples, 1).any((1, 2))
 
 
 class SelfCritical(nn.Module):
@@ -69,13 +80,13 @@ def _sample(model: Model, decoder: Decoder, features: Tensor) -> tuple[Tensor, T
     memory, state = decoder.start(features)
     state = widen(state, SAMPLES)
     token = torch.full((len(features), SAMPLES), model.vocabulary.start, device=features.device)
-    live, mask = torch.ones_like(token, dtype=torch.bool), forbidden(model.vocabulary).to(features.device)
+    live, masks = torch.ones_like(token, dtype=torch.bool), Masks(model.vocabulary).to(features.device)
     tokens: list[Tensor] = []
     used, logits = [], []
     while len(tokens) < model.config.max_steps and live.any():
         hidden, state, _ = decoder.step(token, memory, state)
         offered = decoder.head(hidden[live]) / TEMPERATURE
-        logits.append(offered + mask.to(offered.dtype))
+        logits.append(offered + masks.to(offered.dtype)(token[live]))
         cumulative = logits[-1].detach().float().softmax(-1).cumsum(-1)
         drawn = torch.searchsorted(cumulative, torch.rand_like(cumulative[:, :1]) * cumulative[:, -1:])
         token = torch.zeros_like(token).masked_scatter(live, drawn.clamp(max=model.vocabulary.unknown - 1))

@@ -5,28 +5,21 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from export.tracing import trace
-from runtime.vocabulary import Vocabulary
 from train.model import Model
-from train.models.contract import Decoder
-from train.search import forbidden
+from train.search import SearchStep
 
 
 class _PlainStep(nn.Module):
-    mask: Tensor
-
-    def __init__(self, decoder: Decoder, vocabulary: Vocabulary, states: int) -> None:
+    def __init__(self, search: SearchStep, states: int) -> None:
         super().__init__()
-        self.decoder, self.states = decoder, states
-        self.register_buffer("mask", forbidden(vocabulary).clamp(min=-1e4))
-
-    @property
-    def outputs(self) -> list[str]:
-        return ["words", *(f"next_state{index}" for index in range(self.states))]
+        self.search, self.states = search, states
+        self.outputs = ["words", *(f"next_state{index}" for index in range(states))]
+        search.masks.rows.clamp_(min=-1e4)  # not every runtime's softmax takes infinities
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         token, _, *rest = inputs
-        step = self.decoder.step(token, tuple(rest[self.states :]), tuple(rest[: self.states]))
-        return (self.decoder.head(step.hidden) + self.mask).log_softmax(-1), *step.state
+        step = self.search.decoder.step(token, tuple(rest[self.states :]), tuple(rest[: self.states]))
+        return self.search.chances(step.hidden, token), *step.state
 
 
 def export_plain(model: Model, folder: Path) -> None:

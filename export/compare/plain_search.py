@@ -13,7 +13,6 @@ from export.compare.loading import read_ahead
 from runtime.beams import Trace, first_scores, settled
 from runtime.bundle import ENCODER, Bundle
 from runtime.result import Caption
-from runtime.vocabulary import STOP
 
 Run = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]
 
@@ -102,14 +101,10 @@ class PlainPeer:
         token, rows = np.full(score.shape, self.phrasing.vocabulary.start), np.arange(batch)[:, None]
         for _ in range(self.search.max_steps):
             result = step({"token": token, "score": score, **feed})
-            offers, ended = result["words"] + score[..., None], token == STOP
-            if ended.any():
-                offers[ended] = -np.inf
-                offers[ended, STOP] = score[ended]
-            offers, choice, score = offers.reshape(batch, -1), np.empty_like(token), np.empty_like(score)
-            for slot in range(
-                beam
-            ):  # at these widths, repeated argmax is several times faster than argpartition
+            offers = (result["words"] + score[..., None]).reshape(batch, -1)
+            choice, score = np.empty_like(token), np.empty_like(score)
+            # At these widths, repeated argmax is several times faster than argpartition.
+            for slot in range(beam):
                 choice[:, slot] = best = offers.argmax(1)
                 score[:, slot] = offers[rows[:, 0], best]
                 offers[rows[:, 0], best] = -np.inf
@@ -117,7 +112,7 @@ class PlainPeer:
             feed |= {name: result[f"next_{name}"][rows, parent] for name in decoder["state"]}
             tokens.append(token)
             parents.append(parent)
-            if settled(token, self.search.length_penalty).all():
+            if all(settled(token, self.search.length_penalty)):
                 break
         found = zip(np.stack(tokens, 1).tolist(), np.stack(parents, 1).tolist(), score.tolist(), strict=True)
         return [Trace(*row, decoder["reversed"]) for row in found]

@@ -90,6 +90,11 @@ def test_a_model_that_prefers_special_tokens_and_never_stops_gives_words_marked_
     assert set(caption(20).words) <= set(WORDS[1:])  # a beam wider than the vocabulary
 
 
+def test_a_model_that_would_stop_at_once_says_a_word_first(bigrams):
+    caption = bigrams({START: {0: 0.9, 4: 0.1}, 4: {0: 1.0}})
+    assert caption(1).text == caption(3).text == "dog"
+
+
 @given(
     st.sampled_from(list(DESIGNS)),
     st.integers(0, 999),

@@ -6,9 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from export.bundling import export_bundle
@@ -20,10 +23,12 @@ from train.__main__ import main
 from train.checkpoint import load_checkpoint, read_tensors, save_checkpoint
 from train.datasets import load_dataset
 from train.embeddings import bert_table, glove_table
+from train.evaluation.diagnostics import is_ill_formed
 from train.features import cached_features
 from train.models import encoders
 from train.models.encoders import Encoder, EncoderConfig
 from train.reference import ReferenceCaptioner
+from train.self_critical import repeats
 from train.stage import Stage
 from train.training import Training, train
 
@@ -129,6 +134,12 @@ def test_self_critical_epochs_raise_the_reward(shapes, tmp_path):
     history = fit(shapes, tmp_path, epochs=3, self_critical=6, self_critical_rate=2e-3).training["history"]
     rewards = [entry["reward"] for entry in history if "reward" in entry]
     assert len(rewards) == 6 and rewards[-1] > 1.2 * rewards[0]
+
+
+@given(st.lists(st.integers(1, 4), min_size=1, max_size=12), st.lists(st.integers(0, 4), max_size=3))
+def test_the_reward_finds_the_repeats_that_evaluation_counts(tokens, beyond):
+    found = repeats(np.array([tokens + beyond]), np.array([len(tokens)]))
+    assert found.tolist() == [is_ill_formed(" ".join(f"w{token}" for token in tokens))]
 
 
 def test_fine_tuning_learns_the_users_words_and_keeps_what_it_knew(run_of, tmp_path):
