@@ -51,6 +51,17 @@ def observe(graph: Graph, names: Collection[str], feeds: Sequence[Feed]) -> Iter
             yield from zip(wanted, session.run(wanted, feed), strict=True)
 
 
+def likeness(graph: Graph, other: Graph, names: Sequence[str], feeds: Sequence[Feed]) -> float:
+    """The mean cosine between a tensor in one graph and in the other, for the least alike of `names`."""
+    cosines = defaultdict(list)
+    for (name, ours), (_, theirs) in zip(
+        observe(graph, names, feeds), observe(other, names, feeds), strict=True
+    ):
+        sizes = np.linalg.norm(ours) * np.linalg.norm(theirs)
+        cosines[name].append(np.vdot(ours, theirs) / sizes if sizes else np.array_equal(ours, theirs))
+    return float(min(map(np.mean, cosines.values())))
+
+
 def channel_means(graph: Graph, names: Collection[str], feeds: Sequence[Feed]) -> dict[str, np.ndarray]:
     """For tensors `[batch, channels, ...]`."""
     means = defaultdict(list)

@@ -15,8 +15,9 @@ import numpy as np
 from export.activations import record_feeds
 from export.fp16 import to_fp16
 from export.graph import Graph
-from export.int8 import saturation_test, to_int8
+from export.int8 import int8_encoder, int8_step, saturation_test
 from export.rewrites import rewrite
+from export.shortlist import shortlisted_steps
 from export.tracing import trace
 from export.verification import MOST_LOSS, TOLERANCE, Validation, probe_pixels, record_probes
 from runtime.backends import open_backend
@@ -28,13 +29,13 @@ from runtime.images import prepare
 from runtime.locate import MANIFEST, SHIPPED_CHECKPOINTS
 from runtime.options import DEFAULT_BEAM, PRECISIONS
 from runtime.probes import check_probes
+from train.calibration import ENOUGH
 from train.checkpoint import Checkpoint
 from train.datasets import Dataset
 
 ort_state = ort.capi.onnxruntime_pybind11_state
 log = logging.getLogger("edgecap")
 CALIBRATION_IMAGES = 128
-FEWEST_JUDGES = 100  # validation images; on fewer, a change in CIDEr is noise
 ORT_ERRORS = (ort_state.Fail, ort_state.InvalidArgument, ort_state.InvalidGraph, ort_state.NotImplemented)
 
 
@@ -65,7 +66,9 @@ def export_bundle(
         manifest = _manifest(checkpoint, out, decoders)
         manifest["calibrated"] = dataset is not None
         judged = dataset.val[:validate] if dataset else ()
-        validation = Validation(model, judged) if len(judged) >= FEWEST_JUDGES else None
+        validation = (
+            Validation(model, judged) if len(judged) >= ENOUGH and set(precisions) != {"fp32"} else None
+        )
         for precision in [name for name in PRECISIONS if name in (precisions or PRECISIONS)]:
             try:
                 converted = _convert(checkpoint, graphs, precision, pixels, dataset)
@@ -110,7 +113,7 @@ def _add_precision(
         verdict = "" if entry["default"] else ", so it is not a default"
         log.info("%s changes CIDEr on validation by %+.1f%s", precision, -100 * loss, verdict)
     elif precision == "int8":
-        log.info("int8 is not the default: judging it takes --data with %d validation images", FEWEST_JUDGES)
+        log.info("int8 is not the default: judging it takes --data with %d validation images", ENOUGH)
 
 
 def _convert(
@@ -126,8 +129,10 @@ def _convert(
         feeds = record_feeds(checkpoint.model, probes, graphs)
         return {name: to_fp16(graph, feeds[name]) for name, graph in graphs.items()}
     feeds = record_feeds(checkpoint.model, _calibration(dataset, probes.shape[1]), graphs) if dataset else {}
+    if feeds and (words := checkpoint.training.get("shortlist")):
+        graphs = graphs | shortlisted_steps(checkpoint.model, words, feeds)
     return {
-        name: to_int8(graph, feeds.get(name, []), static_products=name != ENCODER)
+        name: (int8_encoder if name == ENCODER else int8_step)(graph, feeds.get(name, []))
         for name, graph in graphs.items()
     }
 

@@ -1,47 +1,79 @@
 """8-bit graphs, for ONNX Runtime on a CPU.
 
-No scale comes from the batch at run time, so a caption never depends on its neighbours. Convolutions and the
-step's products take calibrated scales; other products are scaled row by row, which needs no calibration.
+No scale comes from the batch at run time, so a caption never depends on its neighbours. A scale is either
+calibrated, which is fastest, or taken row by row, which needs no data and bears outliers.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from export.activations import Feed, best_ranges
+from export.activations import Feed, best_ranges, likeness
+from export.channels import even_products
 from export.convolutions import quantise_convolutions
 from export.graph import IR_VERSION, MICROSOFT, OPSET, Graph
 from export.levels import Quantised, levels, symmetric
 
 SMALL = 1 << 14  # fewer weights than this are not worth a quantised product
 BLOCK = 128  # weights that share a scale, where activations are scaled at run time
+UNCHANGED = 0.995  # the least cosine between outputs with calibrated products and with exact ones
 
 
-def to_int8(source: Graph, feeds: Sequence[Feed], static_products: bool) -> Graph:
+def int8_step(source: Graph, feeds: Sequence[Feed]) -> Graph:
     """With no `feeds`, only what needs no calibration is quantised."""
-    graph, fixed = quantise_convolutions(source, feeds) if feeds else source.copy(), source.fixed()
-    products = [
+    read = {node.input[0] for node in _products(source)}
+    return _quantise_products(source, best_ranges(source, read, feeds) if feeds else {})
+
+
+def int8_encoder(source: Graph, feeds: Sequence[Feed]) -> Graph:
+    """Products over many regions or tokens are three times as fast with calibrated scales.
+
+    They get them unless that shows in the outputs. Those of one row are bound by reading their weights.
+    """
+    if not feeds:
+        return _quantise_products(source, {})
+    graph = quantise_convolutions(source, feeds)
+    evened, outputs = graph.copy(), [value.name for value in source.outputs]
+    tall = [node for node in _products(evened) if _rows(source.shapes.get(node.input[0], [])) > 1]
+    fast = _quantise_products(evened, even_products(evened, tall, feeds[:64]))
+    if tall and likeness(fast, graph, outputs, feeds[-8:]) < UNCHANGED:
+        return _quantise_products(graph, {})
+    return fast
+
+
+def _rows(shape: list) -> int:
+    """Of a product's input, for one image."""
+    return math.prod(size for size in shape[1:-1] if isinstance(size, int))
+
+
+def _products(graph: Graph) -> list[NodeProto]:
+    fixed = graph.fixed()
+    return [
         node
         for node in graph.nodes
         if node.op_type == "MatMul" and node.output[0] not in fixed and _is_matrix(graph, node.input[1])
     ]
-    static = static_products and bool(feeds)
-    ranges = best_ranges(source, {node.input[0] for node in products}, feeds) if static else {}
+
+
+def _quantise_products(source: Graph, ranges: dict[str, tuple[float, float]]) -> Graph:
+    """A product whose input has no range is scaled row by row."""
+    graph = source.copy()
     inputs: dict[str, Quantised] = {}
-    for node in products:
+    for node in _products(graph):
         weight, output, bias = graph.constants[node.input[1]], node.output[0], []
         if (add := graph.only_reader(output, "Add")) and np.shape(
             graph.constants.get(add.input[1], 0)
         ) == weight.shape[1:]:
             output, bias = add.output[0], [add.input[1]]
             graph.replace(add)
-        if static:
+        if node.input[0] in ranges:
             graph.replace(node, *_static_product(graph, node.input[0], weight, bias, output, ranges, inputs))
         else:
             graph.replace(node, _blockwise_product(graph, node.input[0], weight, bias, output))
     graph.prune()
-    _pack_tables(graph, fixed)
+    _pack_tables(graph)
     return graph
 
 
@@ -109,8 +141,9 @@ def _blockwise_product(
     return graph.node("MatMulNBits", *operands, output=output, domain=MICROSOFT, **settings)
 
 
-def _pack_tables(graph: Graph, fixed: set[str]) -> None:
+def _pack_tables(graph: Graph) -> None:
     """Store the factors of what is folded at load in 8 bits too."""
+    fixed = graph.fixed()
     factors = {name for node in graph.nodes if node.output[0] in fixed for name in node.input}
     for name in sorted(name for name in factors if _is_matrix(graph, name)):
         packed, scales = symmetric(graph.constants.pop(name), 1)

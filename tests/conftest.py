@@ -105,9 +105,7 @@ def bundle_of(once, run_of, shapes):
         from train.datasets import load_dataset
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(
-                "export.bundling.FEWEST_JUDGES", 1
-            )  # so that int8 is the default, as it is in real use
+            patch.setattr("export.bundling.ENOUGH", 1)  # so that int8 is the default, as it is in real use
             export_bundle(load_checkpoint(run_of(design)), out, load_dataset(shapes))
 
     return lambda design: once(f"{design}-bundle", lambda out: export(design, out))

@@ -51,7 +51,6 @@ TUNED = Recipe(
     views=2,
     label_smoothing=0.1,
     weight_decay=0.1,
-    loss="consensus",
     epochs=5,
     patience=None,
     learning_rate=6e-3,

@@ -21,6 +21,7 @@ class Run:
     history: list[dict[str, Any]] = field(default_factory=list)  # one entry an epoch
     extras: dict[str, Tensor] = field(default_factory=dict)  # the optimiser's and the loss's own tensors
     validation: dict[str, float] | None = None  # the final scores; None until the run has finished
+    shortlist: list[int] | None = None  # see `train.shortlist`
 
     @property
     def best(self) -> Path:
@@ -28,7 +29,7 @@ class Run:
 
     @property
     def record(self) -> dict[str, Any]:
-        return {"options": self.options, "history": self.history, "validation": self.validation}
+        return {name: getattr(self, name) for name in ("options", "history", "validation", "shortlist")}
 
     def resume(self) -> Model | None:
         """Take up what the folder holds, if it is this run, and give the model as it last was."""
@@ -52,6 +53,7 @@ class Run:
         if path == self.best and not stored["validation"] and len(stored["history"]) == 1:
             return None  # killed before the first state was written
         self.history, self.validation = stored["history"], stored["validation"]
+        self.shortlist = stored.get("shortlist")
         self.extras = {name: tensors.pop(name) for name in list(tensors) if name.startswith("extra.")}
         return checkpoint.rebuild(tensors, record, path)
 

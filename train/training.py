@@ -17,6 +17,7 @@ from train.initial import initial_model
 from train.plan import Plan, Training, make_plan
 from train.run import Run
 from train.scoring import ScoredSplit
+from train.shortlist import find_shortlist
 
 __all__ = ["Training", "train"]
 log = logging.getLogger("edgecap")
@@ -71,5 +72,7 @@ def _train(plan: Plan, dataset: Dataset) -> Checkpoint:
         else:
             seen = cached_features(model.encoder, [example.path for example in dataset.train], exact=False)
             scores = calibrate(model, validation, seen, plan.recipe.length_penalties)
+            # A model made with --init also knows photos that this data does not show.
+            run.shortlist = None if few or plan.init else find_shortlist(model, seen, validation)
         run.finish(model, scores.as_dict())
     return Checkpoint(run.best, model, run.record)

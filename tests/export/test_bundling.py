@@ -60,7 +60,7 @@ def test_a_precision_is_the_default_only_if_it_loses_at_most_one_cider(
     assert not export_bundle(checkpoint, tmp_path / "few", load_dataset(shapes), ["int8"]).precisions["int8"][
         "default"
     ]
-    monkeypatch.setattr(bundling, "FEWEST_JUDGES", 1)
+    monkeypatch.setattr(bundling, "ENOUGH", 1)
     monkeypatch.setattr(bundling.Validation, "loss", lambda *_: loss)
     bundle = export_bundle(checkpoint, tmp_path / "out", load_dataset(shapes), ["fp32", "int8"])
     assert Captioner(bundle.path, "cpu").precision == default

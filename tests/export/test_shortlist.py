@@ -1,0 +1,51 @@
+import torch
+
+from export.bundling import export_bundle
+from export.shortlist import ShortlistStep
+from export.verification import TOLERANCE
+from runtime import Captioner
+from tests.pictures import picture, random_model
+from train.checkpoint import Checkpoint, load_checkpoint
+from train.datasets import load_dataset
+from train.features import cached_features
+from train.scoring import ScoredSplit
+from train.search import SearchStep
+from train.shortlist import find_shortlist
+
+
+def test_the_other_words_keep_their_share_of_the_probability(encoder):
+    model = random_model("showtell", encoder, words=60, sharpness=2.0)
+    decoder, words, hidden = model.decoders[0], [0, 3, 7, 20], torch.rand(600, 1, 24)
+    token = torch.ones(100, 1, dtype=torch.int64)
+    step = ShortlistStep(decoder, model.vocabulary, words, hidden[100:, 0])
+    exact = SearchStep(decoder, model.vocabulary).chances(hidden[:100], token)[..., words]
+    assert (exact.log_softmax(-1) - exact).mean() > 1  # what leaving them out would do
+    assert (step.chances(hidden[:100], token) - exact).abs().mean() < 0.05
+    assert step.chances(hidden[:1], 0 * token[:1]).flatten().tolist() == [0, *[-torch.inf] * 3]
+
+
+def test_int8_alone_keeps_to_the_shortlist(run_of, shapes, tmp_path, monkeypatch):
+    run = load_checkpoint(run_of("edge"))
+    words = [index for index, word in enumerate(run.model.vocabulary.words) if word != "yellow"]
+    checkpoint = Checkpoint(run.path, run.model, run.training | {"shortlist": words})
+    monkeypatch.setitem(TOLERANCE, "int8", 99)  # a probe may be yellow
+    bundle = export_bundle(checkpoint, tmp_path / "out", load_dataset(shapes), ["fp32", "int8"])
+    images, truths = zip(*map(picture, range(1000, 1008)), strict=True)
+    assert tuple(c.text for c in Captioner(bundle.path, "cpu", "fp32").caption_many(images)) == truths
+    for caption, truth in zip(
+        Captioner(bundle.path, "cpu", "int8").caption_many(images), truths, strict=True
+    ):
+        assert "yellow" not in caption.words if "yellow" in truth else caption.text == truth
+
+
+def test_a_shortlist_is_kept_only_if_it_covers_validation(run_of, shapes, monkeypatch):
+    monkeypatch.setattr("train.shortlist.COMMONEST", 1)
+    model, examples = load_checkpoint(run_of("edge")).model, load_dataset(shapes).split("all")
+    red, others = (
+        [example for example in examples if (example.captions[0] == "a red ball") == wanted]
+        for wanted in (True, False)
+    )
+    seen = cached_features(model.encoder, [example.path for example in red[:5]])
+    words = find_shortlist(model, seen, ScoredSplit(model, red[5:]))
+    assert {model.vocabulary.words[token] for token in words} == {"_", "a", "red", "ball"}
+    assert find_shortlist(model, seen, ScoredSplit(model, red[5:] + others[:1])) is None

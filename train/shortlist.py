@@ -1,0 +1,35 @@
+"""The words that a model ever says. They are a fraction of its vocabulary, and int8 engines offer no others."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from torch import Tensor
+
+from runtime.beams import winner
+from train.features import Features
+from train.model import Model
+from train.reference import ReferenceCaptioner
+from train.scoring import ScoredSplit
+
+COMMONEST = 256  # words that are kept in any case
+MOST_IMAGES = 20_000
+MOST_MISSED = 0.005  # the share of validation captions that may need another word
+HEAVIEST_GFLOPS = 1.0  # behind a larger encoder, the steps are too small a part of the time
+
+
+def find_shortlist(model: Model, training: Features, validation: ScoredSplit) -> list[int] | None:
+    """Every word said of the training images; None if that list would not pay, or fails validation."""
+    if model.encoder.gflops() > HEAVIEST_GFLOPS or len(model.vocabulary) < 2 * COMMONEST:
+        return None
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(training.readable))[:MOST_IMAGES]
+    seen = (training[part] for part in np.array_split(rows, len(rows) // 64 + 1))
+    words = set(range(COMMONEST)).union(*_said(model, seen))
+    missed = np.mean([not words.issuperset(tokens) for tokens in _said(model, validation.batches())])
+    return sorted(words) if missed <= MOST_MISSED and 2 * len(words) <= len(model.vocabulary) else None
+
+
+def _said(model: Model, batches: Iterable[Tensor]) -> Iterator[list[int]]:
+    """Each decoder's caption of each image."""
+    reference = ReferenceCaptioner(model)
+    traces = (trace for features in batches for image in reference.traces(features) for trace in image)
+    return (best.tokens for trace in traces if (best := winner([trace], model.config.length_penalty)))
