@@ -44,6 +44,10 @@ _TURNS = {  # by EXIF orientation
 }
 
 
+def has_image_suffix(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in SUFFIXES
+
+
 def prepare(source: Source, size: int) -> np.ndarray:
     """Give uint8 `[size, size, 3]`, or raise `ImageError`."""
     if isinstance(source, np.ndarray) and source.dtype == np.uint8 and source.shape == (size, size, 3):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from runtime.images import SUFFIXES
+from runtime.images import has_image_suffix
 
 _THUMBNAIL_FOLDERS = ("@eaDir",)  # Synology's; other systems' start with a dot
 
@@ -24,7 +24,7 @@ class Photo:
 
 
 def is_image_name(name: str) -> bool:
-    return not name.startswith(".") and os.path.splitext(name)[1].lower() in SUFFIXES
+    return not name.startswith(".") and has_image_suffix(name)
 
 
 class Walk:

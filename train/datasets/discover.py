@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runtime.errors import EdgecapError
+from runtime.images import has_image_suffix
 from train.datasets.annotations import Annotations, NotAnnotationsError, read_lines, read_text
 from train.datasets.documents import read_json, read_json_lines
 from train.datasets.lines import read_descriptions, read_tokens
-from train.datasets.names import fold, is_image_name, split_of_file, without_image_suffix
+from train.datasets.names import fold, split_of_file, without_image_suffix
 from train.datasets.photos import walk
 from train.datasets.tables import no_header, read_table
 
@@ -34,7 +35,7 @@ def read_annotations(path: Path) -> Annotations:
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
         raise NotAnnotationsError(f"{path} is a {suffix} file, which is not read; save it as CSV in UTF-8")
-    if is_image_name(path.name):
+    if has_image_suffix(path.name):
         raise NotAnnotationsError(f"{path} is an image; pass its folder or its annotation file")
     text = read_text(path)
     if not text.strip():
@@ -59,7 +60,7 @@ def discover(source: Path, images: Path | None) -> Contents:
     photos = {
         (() if images else parts[:-1], fold(name))
         for parts in (walk(images) if images else files)
-        if is_image_name(parts[-1])
+        if has_image_suffix(parts[-1])
         for name in (parts[-1], without_image_suffix(parts[-1]))
     }
     annotations, split_lists, sidecars, orphans, unread = [], [], [], [], []
@@ -96,4 +97,4 @@ def _is_split_list(path: Path) -> bool:
     if path.suffix.lower() != ".txt" or path.name.startswith(".") or not split_of_file(path.name):
         return False
     lines = read_lines(path)
-    return all(is_image_name(line) or not re.search(r"[\s,;|]", line) for line in lines)
+    return all(has_image_suffix(line) or not re.search(r"[\s,;|]", line) for line in lines)

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from runtime.errors import EdgecapError
+from runtime.images import has_image_suffix
 from train.datasets.annotations import Annotations, NotAnnotationsError, Record, gather
-from train.datasets.names import Columns, find_columns, is_image_name, split_of_value
+from train.datasets.names import Columns, find_columns, split_of_value
 
 
 def read_json(path: Path, text: str) -> Annotations:
@@ -24,7 +25,7 @@ def read_json(path: Path, text: str) -> Annotations:
             raise EdgecapError(
                 f"{path} has an entry of the wrong type ({error}); see the COCO or Karpathy layout"
             ) from error
-    if isinstance(document, dict) and any(map(is_image_name, document)):
+    if isinstance(document, dict) and any(map(has_image_suffix, document)):
         records = (Record(name, _texts(value, f"{path}, {name}")) for name, value in document.items())
         return gather("json", path, records)
     raise NotAnnotationsError(f"{path} has no list of images or of caption records")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from runtime.errors import EdgecapError
-from runtime.images import SUFFIXES
+from runtime.images import has_image_suffix
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
@@ -54,12 +54,8 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def is_image_name(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in SUFFIXES
-
-
 def without_image_suffix(name: str) -> str:
-    return os.path.splitext(name)[0] if is_image_name(name) else name
+    return os.path.splitext(name)[0] if has_image_suffix(name) else name
 
 
 def split_of_value(value: str, where: str) -> str | None:

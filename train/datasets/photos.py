@@ -8,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from runtime.errors import EdgecapError
+from runtime.images import has_image_suffix
 from train.datasets.holdout import sample_digest
-from train.datasets.names import fold, is_image_name, split_of_folders, without_image_suffix
+from train.datasets.names import fold, split_of_folders, without_image_suffix
 
 Parts = tuple[str, ...]
 
@@ -39,7 +40,7 @@ class PhotoFolder:
         """Keyed by file name and by "/" + path, each with and without the extension."""
         found = defaultdict(list)
         for parts in walk(self.root):
-            if is_image_name(parts[-1]):
+            if has_image_suffix(parts[-1]):
                 for name in (fold(parts[-1]), fold("/" + "/".join(parts))):
                     found[name].append(parts)
                     found[without_image_suffix(name)].append(parts)
@@ -47,7 +48,7 @@ class PhotoFolder:
 
     def find(self, name: str, split: str | None = None) -> Path | None:
         """The file called `name`, give or take its extension, letter case and leading folders."""
-        if is_image_name(name) and (self._absolute or not os.path.isabs(name)):
+        if has_image_suffix(name) and (self._absolute or not os.path.isabs(name)):
             direct = os.path.join(self.root, name)
             if os.path.isfile(direct):
                 return Path(direct)

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from runtime.errors import EdgecapError
+from runtime.images import has_image_suffix
 from train.datasets.annotations import Annotations, NotAnnotationsError, Record, gather
-from train.datasets.names import Columns, find_columns, is_image_name, split_of_value
+from train.datasets.names import Columns, find_columns, split_of_value
 
 log = logging.getLogger("edgecap")
 
@@ -52,7 +53,7 @@ def no_header(path: Path) -> NotAnnotationsError:
 
 
 def _starts_with_image(row: list[str]) -> bool:
-    return len(row) > 1 and is_image_name(row[0])
+    return len(row) > 1 and has_image_suffix(row[0])
 
 
 def _trimmed(row: list[str]) -> list[str]:

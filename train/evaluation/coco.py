@@ -9,8 +9,9 @@ from pathlib import Path
 from runtime.errors import EdgecapError
 from runtime.files import replacing
 from runtime.folders.image_ids import ImageIds
+from runtime.images import has_image_suffix
 from train.datasets import SPLITS, Dataset, Example
-from train.datasets.names import fold, is_image_name, without_image_suffix
+from train.datasets.names import fold, without_image_suffix
 
 log = logging.getLogger("edgecap")
 ImageId = int | str
@@ -99,7 +100,7 @@ def _parts(name: ImageId) -> list[str]:
 def _not_on_disk(names: list[ImageId], dataset: Dataset) -> list[ImageId]:
     """Whoever captions a data set's folder also captions the photos in it that have no references."""
     folders, ids = {example.path.parent for example in dataset.split("all")}, ImageIds()
-    photos = [path for folder in folders for path in folder.iterdir() if is_image_name(path.name)]
+    photos = [path for folder in folders for path in folder.iterdir() if has_image_suffix(path.name)]
     known = {fold(str(name)) for path in photos for name in (path.name, path.stem, ids.of(str(path)))}
     return [name for name in names if _parts(name)[-1] not in known]
 
