@@ -28,8 +28,7 @@ def even_products(
     for name, (low, high) in _extremes(graph, {node.input[0] for node in products}, feeds, axis=-1).items():
         readers = [node for node in products if node.input[0] == name]
         weights = np.abs(np.hstack([graph.constants[node.input[1]] for node in readers])).max(1)
-        peak = np.maximum(-low, high)
-        peak, weights = (size.clip(min=1e-2 * size.max() + 1e-12) for size in (peak, weights))
+        peak, weights = _floored(np.maximum(-low, high)), _floored(weights)
         factor = peak**MOVED / weights ** (1 - MOVED)
         graph.replace(readers[0], division := graph.node("Mul", name, 1 / factor), readers[0])
         for node in readers:
@@ -135,13 +134,15 @@ def _extremes(
     return found
 
 
-def _evening(peak: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """A dense reader's weights have one scale for all channels too, so the two share the unevenness.
+def _floored(sizes: np.ndarray) -> np.ndarray:
+    """Small channels count as middling ones: if the calibration images hardly woke one, others may."""
+    return sizes.clip(min=max(np.median(sizes), 1e-2 * sizes.max(), 1e-12))
 
-    No channel is enlarged: one that the calibration images hardly woke would be clipped on others.
-    """
-    size = peak if weights is None else np.sqrt(peak / weights.clip(min=1e-3))
-    return (size / max(np.median(size), 1e-3 * size.max(), 1e-12)).clip(min=1).astype(np.float32)
+
+def _evening(peak: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """A dense reader's weights have one scale for all channels too, so the two share the unevenness."""
+    size = _floored(peak if weights is None else np.sqrt(peak / weights.clip(min=1e-3)))
+    return size / size.min()
 
 
 def _is_even(peak: np.ndarray) -> bool:

@@ -4,7 +4,6 @@ No scale comes from the batch at run time, so a caption never depends on its nei
 calibrated, which is fastest, or taken row by row, which needs no data and bears outliers.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,24 +27,15 @@ def int8_step(source: Graph, feeds: Sequence[Feed]) -> Graph:
 
 
 def int8_encoder(source: Graph, feeds: Sequence[Feed]) -> Graph:
-    """Products over many regions or tokens are three times as fast with calibrated scales.
-
-    They get them unless that shows in the outputs. Those of one row are bound by reading their weights.
-    """
+    """Products get calibrated scales, which are three times as fast, unless that shows on images held back."""
     if not feeds:
         return _quantise_products(source, {})
-    graph = quantise_convolutions(source, feeds)
-    evened, outputs = graph.copy(), [value.name for value in source.outputs]
-    tall = [node for node in _products(evened) if _rows(source.shapes.get(node.input[0], [])) > 1]
-    fast = _quantise_products(evened, even_products(evened, tall, feeds[:64]))
-    if tall and likeness(fast, graph, outputs, feeds[-8:]) < UNCHANGED:
-        return _quantise_products(graph, {})
-    return fast
-
-
-def _rows(shape: list) -> int:
-    """Of a product's input, for one image."""
-    return math.prod(size for size in shape[1:-1] if isinstance(size, int))
+    graph, held = quantise_convolutions(source, feeds), len(feeds) * 7 // 8
+    evened, outputs = graph.copy(), [value.name for value in source.outputs if value.name != "prior"]
+    fast = _quantise_products(evened, even_products(evened, _products(evened), feeds[: held or 1]))
+    return (
+        fast if likeness(fast, graph, outputs, feeds[held:]) >= UNCHANGED else _quantise_products(graph, {})
+    )
 
 
 def _products(graph: Graph) -> list[NodeProto]:

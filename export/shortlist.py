@@ -47,6 +47,7 @@ class ShortlistStep(SearchStep):
         self.decoder.output = short = nn.Linear(full.in_features, len(words) + 1)
         short.weight.copy_(torch.cat([full.weight[words], weight[None]]))
         short.bias.copy_(torch.cat([full.bias[words], bias[None]]))
+        self.decoder.embed = _Rows(decoder.embed, [vocabulary.unknown, vocabulary.start, *words])
         self.masks.rows = self.masks.rows[:, [*words, others[0]]]
         self.register_buffer("words", torch.tensor(words))
 
@@ -55,6 +56,20 @@ class ShortlistStep(SearchStep):
 
     def word(self, column: Tensor) -> Tensor:
         return self.words[column]
+
+
+class _Rows(nn.Embedding):
+    """Some rows of an embedding, since engines fold it into a table many times as wide. Other tokens get the first."""
+
+    row: Tensor
+
+    def __init__(self, full: nn.Embedding, tokens: list[int]) -> None:
+        super().__init__(len(tokens), full.embedding_dim, _weight=full.weight[tokens])
+        self.register_buffer("row", torch.zeros(full.num_embeddings, dtype=torch.int64))
+        self.row[tokens] = torch.arange(len(tokens))
+
+    def forward(self, token: Tensor) -> Tensor:
+        return super().forward(self.row[token])
 
 
 def _linear_fit(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

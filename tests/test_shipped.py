@@ -1,4 +1,4 @@
-"""The shipped models. They are files of format 1, so these tests also hold later releases to opening them."""
+"""The shipped models."""
 
 from pathlib import Path
 
