@@ -19,6 +19,7 @@ from pathlib import Path
 
 import click
 
+from benchmarks.process import measure
 from runtime.cli import command, model_option
 from runtime.errors import EdgecapError
 from runtime.folders.formats import FORMATS
@@ -45,17 +46,6 @@ def written_names(out: Path, format_name: str) -> list[str]:
                 json.loads(line)["path"] if format_name == "jsonl" else line.split("\t")[0] for line in file
             ]
     return [os.path.basename(path) for path in paths]
-
-
-def measure(arguments: Sequence[str]) -> tuple[float, float]:
-    """Seconds and peak megabytes of one run, start-up included."""
-    start = time.perf_counter()
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
-        messages = process.stderr.read() if process.stderr else ""
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise EdgecapError(f"captioning failed: {messages.strip()}")
-    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def kill_and_finish(arguments: Sequence[str], out: Path, kills: int, window: float, seed: int = 0) -> int:

@@ -27,15 +27,13 @@ TURNS, EACH = 5, 20
 def main(models: tuple[str, ...], data: Path, plot: Path) -> None:
     """Each model's bundle on the CPU at its default precision, on the test split. They are timed in turns."""
     examples = load_dataset(data).split("test")
-    paths, references = (
-        [example.path for example in examples],
-        References([example.captions for example in examples]),
-    )
+    paths = [example.path for example in examples]
+    references = References([example.captions for example in examples])
     captioners = {model: Captioner(model, "cpu") for model in models}
     seconds: dict[str, list[float]] = {model: [] for model in models}
     for turn in range(TURNS):
         for model, captioner in captioners.items():
-            images = [prepare(path, captioner.size) for path in paths[turn * EACH : (turn + 1) * EACH]]
+            images = [prepare(paths[(turn * EACH + n) % len(paths)], captioner.size) for n in range(EACH)]
             captioner.caption(images[-1])
             for pixels in images:
                 began = time.perf_counter()

@@ -15,6 +15,7 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 from runtime.cli import command
 from train.datasets import load_dataset
+from train.datasets.options import data_option
 from train.metrics import score, tokenize, tokenizer
 
 Texts = dict[int, list[str]]
@@ -72,11 +73,9 @@ def race(name: str, contenders: list[Callable[[], list[float]]], repeats: int) -
 
 
 @command
-@click.option(
-    "--data", type=click.Path(exists=True, path_type=Path), required=True, help="A captioned data set."
-)
-@click.option("--images", type=click.IntRange(2), default=1000, show_default=True)
-@click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
+@data_option()
+@click.option("--images", type=click.IntRange(2), default=1000)
+@click.option("--repeats", type=click.IntRange(1), default=3)
 def main(data: Path, images: int, repeats: int) -> None:
     """Time the metrics beside pycocoevalcap. The row for raw text needs Java."""
     captions = [list(example.captions) for example in load_dataset(data).split("all")]

@@ -107,9 +107,8 @@ class _Convolutions:
             self.nodes.append(
                 graph.node(kind, *operands, output=result.name, domain=domain, **attributes(node))
             )
-            self.nodes.append(
-                graph.node("DequantizeLinear", *result, output=output)
-            )  # pruned, if nothing reads it
+            # This is pruned if nothing reads it.
+            self.nodes.append(graph.node("DequantizeLinear", *result, output=output))
             self.quantised[output] = result
         graph.nodes = self.nodes
 
@@ -129,9 +128,7 @@ class _Convolutions:
         _, scales = symmetric(weight, tuple(range(1, weight.ndim)), floor)
         packed = balanced((weight / scales).reshape(*weight.shape[:2], -1)).reshape(weight.shape)
         # Rounded weights shift each output by their error times the mean input; the bias takes that back.
-        error = (
-            (packed * scales - weight).reshape(*weight.shape[:2], -1).sum(2)
-        )  # [outputs, inputs of a group]
+        error = (packed * scales - weight).reshape(*weight.shape[:2], -1).sum(2)  # [outputs, group inputs]
         seen = mean.reshape(-1, weight.shape[1])  # [groups, inputs of a group]
         bias = bias - (error * seen.repeat(len(weight) // len(seen), 0)).sum(1)
         integer_bias = np.rint(bias / (values.scale * scales.ravel())).astype(np.int32)

@@ -17,10 +17,8 @@ def to_fp16(source: Graph, feeds: Sequence[Feed]) -> Graph:
     """Raises `EdgecapError` if a weight, or an activation on these feeds, would overflow."""
     graph, fixed = source.copy(), source.fixed()
     real = _float_tensors(source, feeds)
-    wide = {
-        "score",
-        *graph.constants,
-    }  # the float tensors that are fp32; constants are converted where they are read
+    # The float tensors that are fp32. Constants are converted where they are read.
+    wide = {"score", *graph.constants}
     nodes: list[NodeProto] = []
     converted: dict[tuple[str, bool], str] = {}
 

@@ -37,16 +37,10 @@ def widen_stem(graph: Graph) -> None:
     turn = stem and graph.producer(stem.input[0], "Transpose")
     if not stem or not turn or attribute(turn, "perm") != TO_PLANES or stem.input[1] not in graph.constants:
         return
-    settings, weight, (_, height, width, _) = (
-        attributes(stem),
-        graph.constants[stem.input[1]],
-        graph.shapes[turn.input[0]],
-    )
-    (top, left, bottom, _), (down, across), (_, channels, rows, columns) = (
-        settings["pads"],
-        settings["strides"],
-        graph.shapes[stem.output[0]],
-    )
+    settings, weight = attributes(stem), graph.constants[stem.input[1]]
+    _, height, width, _ = graph.shapes[turn.input[0]]
+    _, channels, rows, columns = graph.shapes[stem.output[0]]
+    (top, left, bottom, _), (down, across) = settings["pads"], settings["strides"]
     if (
         width % 4
         or 4 % across

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Literal, overload
 
 import numpy as np
+from PIL import Image
 
 from runtime.backends import choose_backend
 from runtime.bundle import load_bundle
 from runtime.errors import EdgecapError, ImageError
-from runtime.images import Source, prepare
+from runtime.images import Source, prepare, upright
 from runtime.lanes import Lanes
 from runtime.options import DEFAULT_BEAM
 from runtime.result import Caption
@@ -103,11 +104,11 @@ class Captioner:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _caption_batch(self, images: list[Source]) -> list[Caption | ImageError]:
+    def _caption_batch(self, images: list[Source | ImageError]) -> list[Caption | ImageError]:
         prepared: list[np.ndarray | ImageError] = []
         for image in images:
             try:
-                prepared.append(prepare(image, self.size))
+                prepared.append(image if isinstance(image, ImageError) else prepare(image, self.size))
             except ImageError as error:
                 prepared.append(error)
         results = iter(self._lanes.run([pixels for pixels in prepared if isinstance(pixels, np.ndarray)]))
@@ -116,6 +117,11 @@ class Captioner:
         ]
 
 
-def _own(image: Source) -> Source:
-    """A video reader may write its next frame into the same array before a worker has read this one."""
+def _own(image: Source) -> Source | ImageError:
+    """A video or TIFF reader may put its next frame into the same object before a worker has read this one."""
+    if isinstance(image, Image.Image):
+        try:
+            return upright(image).copy()
+        except ImageError as error:
+            return error
     return image.copy() if isinstance(image, np.ndarray) else image

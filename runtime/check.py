@@ -31,9 +31,15 @@ def check(
     for name in BACKENDS if backend == "auto" else [backend]:
         for each in (precision == "auto" and precisions_for(bundle, name)) or [precision]:
             try:
-                agreement = check_probes(open_backend(bundle, name, each, DEFAULT_BEAM, threads))
+                opened = open_backend(bundle, name, each, DEFAULT_BEAM, threads)
             except BackendError as error:
                 yield Finding(name, each, "unavailable", str(error))
+                continue
+            try:
+                opened.prove()
+                agreement = check_probes(opened)
+            except BackendError as error:
+                yield Finding(name, each, "failed", str(error))
             else:
                 yield Finding(name, each, "failed" if agreement.failure else "ok", str(agreement))
 

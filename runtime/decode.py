@@ -59,10 +59,8 @@ class Steps:
         images = list(range(count))  # which image each row holds
         traces: dict[int, Trace] = {}
         for first in range(0, search.max_steps, memory.stride):
-            last, rows = (
-                min(first + memory.stride, search.max_steps),
-                len(images) if memory.on_host else capacity,
-            )
+            last = min(first + memory.stride, search.max_steps)
+            rows = len(images) if memory.on_host else capacity
             if (first, rows) not in self._runs:
                 calls = [self.bind(step, rows) for step in range(first, last)]
                 self._runs[first, rows] = memory.capture(calls), self.token[last]

@@ -1,11 +1,14 @@
 """Writing files so that a crash leaves the old version or the new one, never half of either."""
 
 import hashlib
+import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from runtime.errors import EdgecapError
 
 
 @contextmanager
@@ -20,6 +23,18 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    """As ASCII, since pycocotools reads files in the locale's encoding."""
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(value, indent=1) + "\n", encoding="ascii")
+
+
+def refuse_overwriting(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+    for output in filter(None, outputs):
+        if output.exists() and any(output.samefile(path) for path in filter(None, inputs)):
+            raise EdgecapError(f"{output} is an input, and would be overwritten; write somewhere else")
 
 
 def sha256(path: Path) -> str:

@@ -10,7 +10,6 @@ import numpy as np
 from runtime.backends.interface import Backend, OutOfMemory
 from runtime.beams import Trace
 from runtime.decode import Decoding
-from runtime.errors import BackendError
 from runtime.options import Search
 
 log = logging.getLogger("edgecap")
@@ -32,9 +31,7 @@ class Lanes:
                 results += self._run(part, capacity, attention)
             except OutOfMemory as error:
                 if capacity == 1:
-                    raise BackendError(
-                        f"no memory is left on the GPU ({error}); free some, or use --backend cpu"
-                    ) from error
+                    raise error.fatal() from error
                 self.largest = capacity // 2
                 self._idle.clear()
                 log.warning("The GPU's memory ran out; going on with batches of %d", self.largest)

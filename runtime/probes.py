@@ -17,9 +17,8 @@ TIE = 1e-4  # two captions this close in score may come out in either order
 
 @dataclass(frozen=True)
 class Agreement:
-    error: (
-        float  # along the reference's caption: the mean gap in log-probability per word, on the worst photo
-    )
+    # Along the reference's caption: the mean gap in log-probability per word, on the worst photo.
+    error: float
     tolerance: float
     equal: int  # searches that gave the reference's tokens
     searches: int
@@ -36,10 +35,8 @@ def check_probes(backend: Backend, capacity: int = 1) -> Agreement:
     bundle, search = backend.bundle, backend.bundle.search(backend.beam)
     with np.load(io.BytesIO(bundle.read(PROBES))) as stored:
         probes = dict(stored)
-    decoding, tolerance = (
-        Decoding(backend, capacity, search),
-        bundle.precisions[backend.precision]["tolerance"],
-    )
+    decoding = Decoding(backend, capacity, search)
+    tolerance = bundle.precisions[backend.precision]["tolerance"]
     exact = backend.precision == "fp32"
     error, equal, failure = 0.0, 0, None
     for probe, pixels in enumerate(probes["pixels"]):

@@ -30,9 +30,8 @@ def calibrate(
     model: Model, validation: ScoredSplit, training: Features, penalties: Sequence[float]
 ) -> Scores:
     """Set both on `model`, and give its validation scores at the default beam."""
-    model.config = replace(
-        model.config, length_penalty=max(penalties)
-    )  # so that every beam is run to its end
+    # With a penalty, every beam is run to its end.
+    model.config = replace(model.config, length_penalty=max(penalties))
     reference = ReferenceCaptioner(model)
     traces = [image for features in validation.batches() for image in reference.traces(features)]
     scores = {}
@@ -93,9 +92,8 @@ def _find_prototypes(model: Model, training: Features) -> None:
     for _ in range(10):
         nearest = (directions @ functional.normalize(centres).T).argmax(1)
         centres = (1e-3 * centres).index_add(0, nearest, directions)
-    confidence.prototypes.copy_(
-        functional.normalize(centres).T / pooled.shape[1] ** 0.5
-    )  # products are cosines
+    # Scaled so that products with them are cosines.
+    confidence.prototypes.copy_(functional.normalize(centres).T / pooled.shape[1] ** 0.5)
 
 
 def _fit_confidence(model: Model, pooled: Tensor, searched: Tensor, fair: Tensor) -> None:

@@ -12,6 +12,7 @@ from runtime.vocabulary import STOP_WORD
 from train.datasets import SPLITS, Dataset, load_dataset
 from train.datasets.options import data_option, images_option
 from train.metrics import tokenize
+from train.recipe import Recipe
 
 TOP = 10
 # Articles, prepositions and the like. Only English ones, so in other languages every word counts as content.
@@ -59,7 +60,7 @@ class CorpusStatistics:
         )
 
 
-def corpus_statistics(dataset: Dataset, min_count: int = 5) -> CorpusStatistics:
+def corpus_statistics(dataset: Dataset, min_count: int = Recipe.min_count) -> CorpusStatistics:
     splits = {name: getattr(dataset, name) for name in SPLITS}
     counts: Counter[str] = Counter()
     openings: Counter[str] = Counter()
@@ -127,7 +128,10 @@ def describe(stats: CorpusStatistics) -> str:
 @data_option()
 @images_option
 @click.option(
-    "--min-count", type=click.IntRange(1), default=5, help="Rarer words stay out of the vocabulary."
+    "--min-count",
+    type=click.IntRange(1),
+    default=Recipe.min_count,
+    help="Rarer words stay out of the vocabulary.",
 )
 def main(data: Path, images: Path | None, min_count: int) -> None:
     """Print the size, caption lengths, vocabulary and most frequent words of a data set."""

@@ -8,12 +8,11 @@ from click.core import ParameterSource
 
 from runtime.cli import command, threads_option
 from runtime.errors import EdgecapError
+from runtime.files import refuse_overwriting, write_json
 from runtime.options import DEFAULT_BEAM, DIRECTIONS, MAX_BEAM
 from train.datasets import SPLITS, load_dataset
 from train.datasets.options import data_option, images_option
 from train.evaluation import Scoring, evaluate_results
-from train.evaluation.coco import write_json
-from train.evaluation.scorer import refuse_overwriting
 from train.evaluation.tables import describe
 
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -71,10 +70,10 @@ def main(
     for name in ("model", "beam", "direction"):
         if results and click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
             raise click.UsageError(f"--results scores captions that are already written; leave --{name} out")
-    refuse_overwriting([json_file, report], [data, results, against])
     asked: dict[Literal["meteor", "spice"], bool] = {"meteor": meteor, "spice": spice}
     scoring = Scoring(split, limit, tuple(name for name in asked if asked[name]), against, save)
     dataset, checkpoint = load_dataset(data, images), None
+    refuse_overwriting([json_file, report], [*dataset.files, results, against])
     if results:
         evaluation = evaluate_results(dataset, results, scoring)
     else:

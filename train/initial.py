@@ -32,9 +32,8 @@ def initial_model(plan: Plan, dataset: Dataset) -> Model:
     for decoder in model.decoders:
         if table is not None:
             decoder.embed.weight.data.copy_(table)
-        if (
-            recipe.anneal and not source
-        ):  # a short schedule should not be spent on learning which words are common
+        # A short schedule should not be spent on learning which words are common.
+        if recipe.anneal and not source:
             decoder.output.bias.data.copy_(
                 torch.from_numpy(log_frequencies(dataset.train, vocabulary, recipe))
             )

@@ -91,9 +91,8 @@ class Model(nn.Module):
         self.encoder.config = replace(self.encoder.config, tuned=True)
         self.config = replace(self.config, encoder=self.encoder.config)
         parameters = list(self.encoder.parameters())
-        for parameter in parameters[
-            len(parameters) // 4 :
-        ]:  # the first layers are generic, and the costliest
+        # The first layers are generic, and the costliest.
+        for parameter in parameters[len(parameters) // 4 :]:
             parameter.requires_grad_(True)
         for layer in self.encoder.modules():
             if isinstance(layer, nn.Conv2d) and layer.groups > 1:

@@ -116,9 +116,8 @@ def _recipe(design: str, training: Training, images: int, known_words: int) -> R
         if known_words:  # and a few photos must not wipe out what thousands taught
             recipe = replace(recipe, settled_words=known_words, learning_rate=1e-4, count_all_splits=True)
     epochs, rate = changes.get("epochs", recipe.epochs), changes.get("learning_rate", recipe.learning_rate)
-    self_critical = (
-        recipe.self_critical * min(epochs, recipe.epochs) // recipe.epochs
-    )  # a short run stays short
+    # A short run stays short.
+    self_critical = recipe.self_critical * min(epochs, recipe.epochs) // recipe.epochs
     recipe = replace(
         recipe,
         self_critical=self_critical,

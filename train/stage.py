@@ -131,8 +131,7 @@ class Stage:
         for name, value in tensors.items():
             _, index, key = name.split(".", 2)
             if index != "loss":
-                parameter = self.parameters[
-                    int(index)
-                ]  # the fused optimiser needs its device and memory layout
+                parameter = self.parameters[int(index)]
+                # The fused optimiser needs the parameter's device and memory layout.
                 like = torch.empty_like(parameter if value.dim() else value, device=parameter.device)
                 owners[int(index)].state[parameter][key] = like.copy_(value)

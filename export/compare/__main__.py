@@ -1,6 +1,5 @@
 """`python -m export.compare`"""
 
-import json
 import logging
 import math
 import sys
@@ -11,7 +10,7 @@ import click
 
 from runtime.cli import backend_option, beam_option, command, model_option, precision_option, threads_option
 from runtime.errors import EdgecapError
-from runtime.files import replacing
+from runtime.files import refuse_overwriting, write_json
 from runtime.locate import DEFAULT_MODEL
 from train.datasets import SPLITS, load_dataset
 from train.datasets.options import data_option, images_option
@@ -70,6 +69,7 @@ def main(
     if not (data or EXAMPLES.is_dir()):
         raise EdgecapError("the example photos come with a clone only; name a data set with --data")
     dataset, checkpoint = load_dataset(data or EXAMPLES, images), load_checkpoint(model)
+    refuse_overwriting([json_file], [*dataset.files, checkpoint.path])
     split = split or (dataset.scoring_split if data else "all")
     examples = dataset.split(split)[:limit]
     bundle = current_bundle(checkpoint, model or DEFAULT_MODEL, dataset if data else None)
@@ -79,8 +79,7 @@ def main(
     click.echo(table(rows))
     if json_file:
         records = [asdict(row) | ({"memory_mb": None} if math.isnan(row.memory_mb) else {}) for row in rows]
-        with replacing(json_file) as temporary:
-            temporary.write_text(json.dumps(records, indent=1))
+        write_json(json_file, records)
     for failure in failures:
         log.error("%s", failure)
     sys.exit(bool(failures))

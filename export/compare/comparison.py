@@ -118,10 +118,8 @@ def compare(
     examples = [example for example in examples if _readable(example.path)]
     if not examples:
         raise EdgecapError("none of the images can be read")
-    paths, references = (
-        [example.path for example in examples],
-        References([example.captions for example in examples]),
-    )
+    paths = [example.path for example in examples]
+    references = References([example.captions for example in examples])
     folders = {str(folder): _photos(folder) for folder in options.photos}
     chosen, failures = entries(bundle, options), []
     with ExitStack() as stack:
@@ -140,10 +138,8 @@ def compare(
             )
         running, baseline = [], None
         for entry in tqdm(chosen, "Captioning", disable=None, leave=False):
-            began, worker = (
-                time.perf_counter(),
-                Worker(entry, exact if entry.precision == "fp32" else setting, bundle.size),
-            )
+            began = time.perf_counter()
+            worker = Worker(entry, exact if entry.precision == "fp32" else setting, bundle.size)
             stack.callback(worker.close)
             try:
                 memory = worker.ask("first", paths[0])
@@ -165,11 +161,8 @@ def compare(
                 continue
             scores = references.score(captions)
             baseline = baseline or (captions, scores)
-            row.bleu4, row.cider, row.cider_change = (
-                scores.bleu4,
-                scores.cider,
-                paired_interval(scores, baseline[1]),
-            )
+            row.bleu4, row.cider = scores.bleu4, scores.cider
+            row.cider_change = paired_interval(scores, baseline[1])
             row.equal = float(
                 np.mean([ours == theirs for ours, theirs in zip(captions, baseline[0], strict=True)])
             )
@@ -204,9 +197,8 @@ def _best_batch(worker: Worker, batches: Sequence[int], seconds: float) -> tuple
     for batch in batches:
         worker.ask("rate", 2 * batch, batch)  # loads or compiles for this shape
         rough = worker.ask("rate", 2 * batch, batch)
-        if (
-            rough < 4 * batch
-        ):  # a batch takes over a quarter of a second, so its overhead is already spread thin
+        # Once a batch takes over a quarter of a second, its overhead is spread thin.
+        if rough < 4 * batch:
             return max([*rates, (rough, batch)])
         rates.append((worker.ask("rate", _count(rough, seconds, batch), batch), batch))
     return max(rates)

@@ -63,7 +63,6 @@ def choose_backend(
             try:
                 return proven(candidate)
             except BackendError as error:
-                log.warning(
-                    "Not using %s: %s", candidate, str(error)
-                )  # a record must not hold its GPU memory
+                # As text, because a record that held the error would hold its GPU memory.
+                log.warning("Not using %s: %s", candidate, str(error))
     return proven("cpu")

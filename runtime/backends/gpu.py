@@ -21,9 +21,7 @@ def needing_memory() -> Iterator[None]:
     try:
         yield
     except OutOfMemory as error:
-        raise BackendError(
-            f"no memory is left on the GPU ({error}); free some, or use --backend cpu"
-        ) from error
+        raise error.fatal() from error
 
 
 class GpuBackend(Backend):

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from runtime.bundle import Bundle
+from runtime.errors import BackendError
 
 ALIGNMENT = 256  # bytes; TensorRT demands it of every tensor
 Call = Callable[[], object]
@@ -16,6 +17,9 @@ Call = Callable[[], object]
 
 class OutOfMemory(Exception):
     """The device has no room for this batch; a smaller one may fit."""
+
+    def fatal(self) -> BackendError:
+        return BackendError(f"no memory is left on the GPU ({self}); free some, or use --backend cpu")
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ class Capture:
         fps, frames = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
         self.fps = fps if 0 < fps <= 240 else DEFAULT_FPS
         # A URL or a pipeline that knows its length is a recording, and is read through like a file.
-        self.duration = max(frames, 0) / self.fps if file or frames > 1 else None
+        self.duration = max(frames, 0) / (fps if fps > 0 else self.fps) if file or frames > 1 else None
 
     def read(self) -> np.ndarray | None:
         ok, frame = self._capture.read()

@@ -19,7 +19,7 @@ from runtime.folders.walk import Photo
 from runtime.result import Caption
 
 COMMIT_SECONDS = 0.25  # the most work that a kill can lose
-_REMEDY = "choose another --out, or pass --overwrite to replace it"
+_REMEDY = "choose another --out, or delete this one (--overwrite replaces it, and every sidecar too)"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS job (fingerprint TEXT, format TEXT);
 CREATE TABLE IF NOT EXISTS records (location BLOB UNIQUE, failed INTEGER, record BLOB);

@@ -43,7 +43,12 @@ class Sidecars:
         return bool(names) and not self._overwrite and self.path(photo).name in names
 
     def write(self, photo: Photo, text: str) -> None:
-        path = self.path(photo)
+        path, stem = self.path(photo), os.path.splitext(photo.name)[0]
+        if path.stem != stem and not is_image_name(stem) and os.path.lexists(path.with_name(f"{stem}.txt")):
+            raise FileExistsError(
+                f"{stem}.txt could belong to this image or to another called {stem}; if it is this one's, "
+                f"rename it to {path.name}"
+            )
         with open(os.path.join(photo.folder, LEDGER), "ab") as ledger:
             if self._overwrite or path.name in self._folder(photo).unfinished:
                 path.unlink(missing_ok=True)  # never write through a link

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from runtime.images import has_image_suffix
 
-_THUMBNAIL_FOLDERS = ("@eaDir",)  # Synology's; other systems' start with a dot
+SYSTEM_FOLDERS = ("@eaDir", "__MACOSX")  # Synology's, and a Mac's in zip files; others start with a dot
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Walk:
         files, folders = [], []
         with os.scandir(path) as entries:
             for entry in entries:
-                if entry.name.startswith(".") or entry.name in _THUMBNAIL_FOLDERS:
+                if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
                     continue
                 try:
                     is_folder = entry.is_dir()

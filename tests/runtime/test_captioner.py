@@ -10,7 +10,7 @@ from itertools import count, islice
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from runtime import BackendError, BundleError, Captioner, EdgecapError, ImageError
 from runtime.beams import Trace
@@ -188,3 +188,12 @@ for lanes in captioner._lanes._idle.values():
         env=environment,
     )
     assert (done.returncode, done.stdout.strip()) == (0, f"{TRUTH[0]} {TRUTH[0]}"), done.stderr
+
+
+def test_the_pages_of_one_pil_image_get_their_own_captions(bundle, tmp_path):
+    pages, truths = zip(*map(picture, range(1000, 1004)), strict=True)
+    first, *rest = map(Image.fromarray, pages)
+    first.save(tmp_path / "pages.tif", save_all=True, append_images=rest)
+    with Image.open(tmp_path / "pages.tif") as image:
+        captions = Captioner(bundle, "cpu").caption_many(ImageSequence.Iterator(image))
+        assert tuple(caption.text for caption in captions) == truths

@@ -43,6 +43,19 @@ def test_against_gives_ours_minus_theirs(scored, tmp_path):
     assert 0 < against["low"] < CIDER < against["high"]
 
 
+@pytest.mark.parametrize("option", ["--json", "--report"])
+def test_the_annotations_inside_a_data_folder_are_never_overwritten(tmp_path, option):
+    (tmp_path / "000000000001.jpg").write_bytes(b"one")
+    (tmp_path / "a.csv").write_text(captions := "image,caption,split\n000000000001.jpg,a dog,test\n")
+    results = write_results(
+        tmp_path / "results", [1], ["a dog"]
+    )  # the id that runtime.caption gives that name
+    options = ["--data", tmp_path, "--results", results]
+    assert scores_of(tmp_path, *options)["bleu1"] == pytest.approx(1)
+    assert "is an input" in evaluate(*options, option, tmp_path / "a.csv").output
+    assert (tmp_path / "a.csv").read_text() == captions
+
+
 def test_limit_scores_the_first_images(scored, tmp_path):
     found = scores_of(tmp_path, *scored, "--limit", 1)
     assert (found["images"], found["bleu1"]) == (1, pytest.approx(5 / 6))

@@ -46,5 +46,9 @@ def read_text(path: Path) -> str:
 
 
 def read_lines(path: Path) -> list[str]:
+    return lines_of(read_text(path))
+
+
+def lines_of(text: str) -> list[str]:
     """The lines that are not blank. Unlike `splitlines`, only line ends end a line."""
-    return list(filter(None, map(str.strip, read_text(path).split("\n"))))
+    return list(filter(None, map(str.strip, text.split("\n"))))

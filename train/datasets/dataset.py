@@ -1,7 +1,7 @@
 """What every annotation format is read into."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from runtime.errors import EdgecapError
@@ -22,6 +22,8 @@ class Dataset:
     train: tuple[Example, ...] = ()
     val: tuple[Example, ...] = ()
     test: tuple[Example, ...] = ()
+    # The files that hold its captions and splits.
+    files: tuple[Path, ...] = field(default=(), compare=False, repr=False)
 
     def split(self, name: str) -> tuple[Example, ...]:
         """The images of "train", "val", "test" or "all". A missing "val" is the one that training carves."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runtime.errors import EdgecapError
 from runtime.images import has_image_suffix
-from train.datasets.annotations import Annotations, NotAnnotationsError, read_lines, read_text
+from train.datasets.annotations import Annotations, NotAnnotationsError, lines_of, read_text
 from train.datasets.documents import read_json, read_json_lines
 from train.datasets.lines import read_descriptions, read_tokens
 from train.datasets.names import fold, split_of_file, without_image_suffix
@@ -96,5 +96,6 @@ def _is_split_list(path: Path) -> bool:
     """A text file named after a split, with one image name a line."""
     if path.suffix.lower() != ".txt" or path.name.startswith(".") or not split_of_file(path.name):
         return False
-    lines = read_lines(path)
+    # Notes in another encoding are simply not a list. A list in one is refused when it is read.
+    lines = lines_of(path.read_text(encoding="utf-8-sig", errors="replace"))
     return all(has_image_suffix(line) or not re.search(r"[\s,;|]", line) for line in lines)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from runtime.images import SUFFIXES
-from train.datasets.annotations import Annotations, Record, gather, read_lines
+from train.datasets.annotations import Annotations, Record, gather, lines_of, read_lines
 
 TOKEN_LINE = re.compile(r"([^\t,;|]+?)#\d+(?:\s+(.*))?")
 SUFFIX = "|".join(re.escape(suffix) for suffix in sorted(SUFFIXES))
@@ -15,7 +15,7 @@ MARKERS = re.compile(r"^(?:startseq|<start>) | (?:endseq|<end>)$")
 
 def read_tokens(path: Path, text: str) -> Annotations | None:
     """Read `text` if most lines are `name#number caption`."""
-    lines = list(filter(None, map(str.strip, text.split("\n"))))
+    lines = lines_of(text)
     matches = [TOKEN_LINE.fullmatch(line) for line in lines]
     if 2 * sum(match is not None and _is_one_name(match[1]) for match in matches) <= len(lines):
         return None

@@ -48,7 +48,12 @@ def load_dataset(path: Path | str, images: Path | None = None, limit: int | None
         )
     else:
         train, val, test = (splits.get(name, ()) for name in ("train", "val", "test"))
-    dataset = Dataset(format, source, _without(train, val + test), val, test)
+    read = (
+        *(annotations.path for annotations in contents.annotations),
+        *contents.split_lists,
+        *contents.sidecars,
+    )
+    dataset = Dataset(format, source, _without(train, val + test), val, test, read)
     if limit is None or not (dataset.train or dataset.val):
         return dataset
     # Carving comes first, so that the validation images do not depend on the limit.

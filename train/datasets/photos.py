@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from runtime.errors import EdgecapError
+from runtime.folders.walk import SYSTEM_FOLDERS
 from runtime.images import has_image_suffix
 from train.datasets.holdout import sample_digest
 from train.datasets.names import fold, split_of_folders, without_image_suffix
@@ -24,7 +25,7 @@ def walk(root: Path) -> Iterator[Parts]:
             children.clear()
             continue
         entered.add(real)
-        children[:] = sorted(child for child in children if not child.startswith((".", "__MACOSX", "@eaDir")))
+        children[:] = sorted(child for child in children if not child.startswith((".", *SYSTEM_FOLDERS)))
         parts = Path(folder).relative_to(root).parts
         yield from ((*parts, name) for name in sorted(files) if not name.startswith("."))
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runtime.errors import EdgecapError
-from runtime.files import replacing
+from runtime.files import write_json
 from runtime.folders.image_ids import ImageIds
 from runtime.images import has_image_suffix
 from train.datasets import SPLITS, Dataset, Example
@@ -77,11 +77,12 @@ class _Names:
     """An image goes by its id, or else by its file name: in any case, with or without folders and extension."""
 
     def __init__(self, dataset: Dataset) -> None:
-        examples = dataset.split("all")
+        examples, ids = dataset.split("all"), ImageIds()
         self._ids = {str(example.id): example.id for example in examples}
         self._spellings: dict[str, list[ImageId]] = defaultdict(list)
         for example in examples:
-            names = [example.path.name, *([example.id] if isinstance(example.id, str) else [])]
+            names = [example.path.name, str(ids.of(str(example.path)))]
+            names += [example.id] if isinstance(example.id, str) else []
             for spelling in {fold(form) for name in names for form in (name, without_image_suffix(name))}:
                 self._spellings[spelling].append(example.id)
 
@@ -125,9 +126,3 @@ def write_references(path: Path, examples: Sequence[Example]) -> None:
 def _line(text: str) -> str:
     """In pycocoevalcap, a carriage return moves every later caption to the wrong image."""
     return " ".join(text.split())
-
-
-def write_json(path: Path, value: object) -> None:
-    """As ASCII, since pycocotools reads files in the locale's encoding."""
-    with replacing(path) as temporary:
-        temporary.write_text(json.dumps(value, indent=1) + "\n", encoding="ascii")

@@ -7,6 +7,7 @@ from train.datasets import Example
 from train.evaluation.diagnostics import Calibration
 from train.metrics import Scores
 
+WITH_INTERVAL = ("bleu4", "cider")
 BLEUS = ("bleu1", "bleu2", "bleu3", "bleu4")
 
 

@@ -8,14 +8,14 @@ from statistics import fmean
 from typing import Literal
 
 from runtime.errors import EdgecapError
+from runtime.files import refuse_overwriting
 from train.datasets import Dataset, Example
 from train.evaluation.coco import read_results, write_references, write_results
 from train.evaluation.diagnostics import is_ill_formed
-from train.evaluation.outcome import Evaluation, Row
+from train.evaluation.outcome import WITH_INTERVAL, Evaluation, Row
 from train.metrics import References, intervals, java_score, paired_interval
 
 log = logging.getLogger("edgecap")
-COMPARED = ("bleu4", "cider")
 FEW_DISTINCT = 0.1
 FEW_IMAGES = 30
 
@@ -40,7 +40,7 @@ class Scorer:
         self.examples = dataset.split(self.split)[: scoring.limit]
         self.warnings: list[str] = []
         self.failures: list[str] = []
-        self._inputs = [dataset.source, *inputs, *filter(None, [scoring.against])]
+        self._inputs = [*dataset.files, *inputs, *filter(None, [scoring.against])]
         self._rival = read_results(scoring.against, dataset, self.examples) if scoring.against else None
 
     def warn(self, message: str) -> None:
@@ -75,7 +75,7 @@ class Scorer:
         scores, against = references.score(captions), {}
         if self._rival is not None:
             theirs = references.score([self._rival[example.id] for example in self.examples])
-            against = {metric: paired_interval(scores, theirs, metric) for metric in COMPARED}
+            against = {metric: paired_interval(scores, theirs, metric) for metric in WITH_INTERVAL}
         ill_formed = fmean(map(is_ill_formed, captions))
         return Row(
             tuple(captions),
@@ -114,12 +114,6 @@ class Scorer:
         except EdgecapError as error:
             self.failures.append(str(error))
         return scored
-
-
-def refuse_overwriting(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
-    for output in filter(None, outputs):
-        if output.exists() and any(output.samefile(path) for path in filter(None, inputs)):
-            raise EdgecapError(f"{output} is an input, and would be overwritten; write somewhere else")
 
 
 def evaluate_results(dataset: Dataset, path: Path, scoring: Scoring = Scoring()) -> Evaluation:

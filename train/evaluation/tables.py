@@ -3,13 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from train.evaluation.outcome import BLEUS, Evaluation, Row
+from train.evaluation.outcome import BLEUS, WITH_INTERVAL, Evaluation, Row
 
 LABELS = {
     **{name: f"BLEU-{name[-1]}" for name in BLEUS},
     **{"rouge_l": "ROUGE-L", "cider": "CIDEr", "meteor": "METEOR", "spice": "SPICE"},
 }
-WITH_INTERVAL = ("bleu4", "cider")
 
 
 @dataclass(frozen=True)

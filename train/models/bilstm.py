@@ -21,9 +21,8 @@ class OneDirection(Decoder):
         self.embed = embedding(sizes)
         self.text = Lstm(sizes.embedding, sizes.hidden)
         self.multimodal = Lstm(sizes.hidden, sizes.hidden)
-        self.image_gates = nn.Linear(
-            sizes.hidden, 4 * sizes.hidden, bias=False
-        )  # the other half of its input
+        # The other half of the multimodal LSTM's input.
+        self.image_gates = nn.Linear(sizes.hidden, 4 * sizes.hidden, bias=False)
         self.dropout = Dropout(sizes.dropout)
         self.output = nn.Linear(sizes.hidden, sizes.words)
 

@@ -92,9 +92,8 @@ class Encoder(nn.Module):
                     f"restore the file with SHA-256 {config.sha256}, or train again"
                 )
             self.network = timm.create_model(f"local-dir:{folder}", pretrained=True, **options)
-        if config.grid > 1 and hasattr(
-            self.network, "norm_head"
-        ):  # MobileNetV3 and V4 have a large layer after pooling
+        # MobileNetV3 and V4 have a large layer after pooling.
+        if config.grid > 1 and hasattr(self.network, "norm_head"):
             self.network.conv_head = self.network.norm_head = nn.Identity()
         # A whole row of means, because engines broadcast slowly over a last axis of 3.
         self.register_buffer("mean", 255 * torch.tensor(config.mean).repeat(config.size, 1), persistent=False)

@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from train.evaluation import Row
-from train.evaluation.tables import LABELS, WITH_INTERVAL
+from train.evaluation.outcome import WITH_INTERVAL
+from train.evaluation.tables import LABELS
 
 # Each panel's label, the factor on its values, and its curves by their key in a checkpoint's history.
 PANELS = (

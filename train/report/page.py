@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from runtime.files import replacing
+from runtime.files import refuse_overwriting, replacing
 from train.corpus import corpus_statistics
 from train.datasets import Dataset
 from train.evaluation import Evaluation
 from train.evaluation.diagnostics import is_ill_formed
 from train.evaluation.tables import tables
+from train.recipe import Recipe
 from train.report.charts import beam_chart, history_chart
 from train.report.ratings import CLASSES, rater_for
 from train.report.samples import attention_sheets, draw_samples
@@ -27,6 +28,7 @@ def write_report(
     path: Path, dataset: Dataset, evaluation: Evaluation, checkpoint: "Checkpoint | None" = None
 ) -> None:
     """The images are shown with the captions of the evaluation's first row."""
+    refuse_overwriting([path], [*dataset.files, checkpoint.path if checkpoint else None])
     row, rater = evaluation.rows[0], rater_for(dataset)
     training = checkpoint.training if checkpoint else {}
     options, history = training.get("options", {}), training.get("history", [])
@@ -54,7 +56,7 @@ def write_report(
         beam_chart=len({one.beam for one in evaluation.rows}) > 1 and beam_chart(evaluation.rows),
         history_chart=history and history_chart(history),
         final=kept and kept[-1],
-        corpus=corpus_statistics(dataset, options.get("min_count", 5)),
+        corpus=corpus_statistics(dataset, options.get("min_count", Recipe.min_count)),
         rater=rater,
         samples=samples,
         classes=[(n, name, [s for s in ranked if rater.rate(s.cider) == n]) for n, name in CLASSES.items()],

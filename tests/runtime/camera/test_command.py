@@ -151,3 +151,8 @@ def test_sigterm_leaves_a_playable_recording_and_whole_subtitles(camera, launch,
     assert process.returncode == 0
     assert len(read_video(video)) >= 12
     assert cues.read_text().endswith("a red board\n\n")
+
+
+def test_a_slow_motion_video_is_not_taken_for_one_that_is_cut_short(run, tmp_path):
+    result = run(write_video(tmp_path / "fast.avi", [board("red")] * 120, fps=480))
+    assert result.exit_code == 0 and "red" in result.stdout

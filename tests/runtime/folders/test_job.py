@@ -52,3 +52,6 @@ def test_explain_needs_attention_and_a_folder_of_its_own():
         run("p", ColourCaptioner(has_attention=False), explain=Path("sheets"))
     with pytest.raises(EdgecapError, match="a folder of its own"):
         run("p", explain=Path("p"))
+    paint("p/sub/b.jpg")
+    with pytest.raises(EdgecapError, match="a folder of its own"):
+        run("p", explain=Path("p/sub"))

@@ -28,6 +28,17 @@ def test_images_that_share_a_stem_keep_their_suffixes():
     }
 
 
+def test_a_sidecar_is_not_orphaned_when_a_second_image_takes_its_stem(caplog):
+    paint("a.jpg")
+    Path("a.txt").write_text("corrected")
+    paint("a.png", "blue")
+    assert run(sidecar=True)[0] == Summary(failed=2)
+    assert "rename it to a.jpg.txt" in caplog.text
+    Path("a.txt").rename("a.jpg.txt")
+    run(sidecar=True)
+    assert sidecars() == {"a.jpg.txt": "corrected", "a.png.txt": "a blue"}
+
+
 def test_existing_sidecars_are_replaced_only_when_asked():
     for name in ("a.jpg", "b.jpg", "c.jpg"):
         paint(name)

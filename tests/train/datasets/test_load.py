@@ -133,3 +133,10 @@ def test_every_example_photo_has_five_references():
     captions = captions_of(load_dataset(Path(__file__).parents[3] / "examples"))
     names = ["astronaut.jpg", "cat.jpg", "coffee.jpg", "photographer.jpg", "rocket.jpg"]
     assert {name: len(texts) for name, texts in captions.items()} == dict.fromkeys(names, 5)
+
+
+def test_notes_in_another_encoding_beside_the_captions_are_no_obstacle(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"one")
+    (tmp_path / "captions.csv").write_text("image,caption\na.jpg,a dog\n")
+    (tmp_path / "training notes.txt").write_bytes("caf\xe9 photos first".encode("cp1252"))
+    assert [example.id for example in load_dataset(tmp_path / "captions.csv").split("all")] == ["a.jpg"]
