@@ -32,6 +32,8 @@ from runtime.probes import check_probes
 from train.calibration import ENOUGH
 from train.checkpoint import Checkpoint
 from train.datasets import Dataset
+from train.reference import ReferenceCaptioner
+from train.shortlist import said
 
 ort_state = ort.capi.onnxruntime_pybind11_state
 log = logging.getLogger("edgecap")
@@ -130,7 +132,9 @@ def _convert(
         return {name: to_fp16(graph, feeds[name]) for name, graph in graphs.items()}
     feeds = record_feeds(checkpoint.model, _calibration(dataset, probes.shape[1]), graphs) if dataset else {}
     if feeds and (words := checkpoint.training.get("shortlist")):
-        graphs = graphs | shortlisted_steps(checkpoint.model, words, feeds)
+        # The probes are photos of other things, and the engine must be able to follow their captions.
+        probed = said(checkpoint.model, [ReferenceCaptioner(checkpoint.model).encode(probes)])
+        graphs = graphs | shortlisted_steps(checkpoint.model, sorted(set(words).union(*probed)), feeds)
     return {
         name: (int8_encoder if name == ENCODER else int8_step)(graph, feeds.get(name, []))
         for name, graph in graphs.items()

@@ -15,9 +15,8 @@ from export.graph import Graph, attribute
 
 SCALING = ("Relu", "MaxPool")  # a factor passes through them
 MOVED = 0.7  # the share of a product's unevenness that moves from its input to its weights
-UNEVEN = (
-    4.0  # the largest channel over the median one, from which a sum is worth a node that rescales its input
-)
+# The largest channel over the median one, from which a sum is worth a node that rescales its input.
+UNEVEN = 4.0
 
 
 def even_products(
@@ -82,9 +81,10 @@ class _Network:
                 self.readers[name].append(node)
         planes: set[str] = set()
         for node in graph.nodes:
-            convolves = node.op_type == "Conv" and all(name in graph.constants for name in node.input[1:])
             same_shapes = len({str(graph.shapes.get(name)) for name in node.input}) == 1
-            if convolves or (node.op_type == "Add" and planes.issuperset(node.input) and same_shapes):
+            if graph.convolves(node) or (
+                node.op_type == "Add" and planes.issuperset(node.input) and same_shapes
+            ):
                 self.makers.append(node)
                 planes.update(self.chain(node))
         self._makers, self._outputs = set(map(id, self.makers)), {value.name for value in graph.outputs}

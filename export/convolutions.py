@@ -20,17 +20,17 @@ def quantise_convolutions(exact: Graph, feeds: Sequence[Feed]) -> Graph:
 
     Late layers are the likeliest to have a few huge activations that swamp the rest.
     """
-    if sum(node.op_type == "Conv" for node in exact.nodes) < 2:
+    if sum(map(exact.convolves, exact.nodes)) < 2:
         return exact  # a transformer's patches would be most of its error, for under 1% of its time
     source = exact.copy()
     even_convolutions(source, feeds[:64])
     pixels = pixels_as_levels(source)
     widen_stem(source)
-    total = sum(node.op_type == "Conv" for node in source.nodes)
+    total = sum(map(source.convolves, source.nodes))
     whole = _Convolutions(source.copy(), total, pixels)
-    if not whole.plan:
-        return exact
-    ranges, last = best_ranges(source, sorted(whole.needed), feeds), list(whole.plan.values())[-1]
+    ranges, planned = best_ranges(source, sorted(whole.needed), feeds), list(whole.plan.values())
+    # The last map, not a squeeze-and-excite gate.
+    last = next((name for name in planned[::-1] if exact.shapes.get(name, [])[2:] != [1, 1]), planned[-1])
     means = channel_means(
         source, {node.input[0] for node in source.nodes if node.op_type == "Conv"}, feeds[:64]
     )
@@ -59,7 +59,7 @@ class _Convolutions:
         given = set(quantised)
         self.needed: set[str] = set()  # the tensors whose ranges the plan needs
         for node in graph.nodes:
-            convolves = node.op_type == "Conv" and all(name in graph.constants for name in node.input[1:])
+            convolves = graph.convolves(node)
             count -= convolves
             if count < 0:
                 break

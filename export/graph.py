@@ -69,6 +69,10 @@ class Graph:
         alone = len(found) == 1 and all(output.name != name for output in self.outputs)
         return found[0] if alone and found[0].op_type in kinds else None
 
+    def convolves(self, node: onnx.NodeProto) -> bool:
+        """With weights that are known now."""
+        return node.op_type == "Conv" and all(name in self.constants for name in node.input[1:])
+
     def prune(self, also: Collection[str] = ()) -> None:
         needed, kept = {*also, *(output.name for output in self.outputs)}, []
         for node in reversed(self.nodes):

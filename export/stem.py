@@ -1,6 +1,7 @@
 """The first convolution, which reads the pixels, made ready for 8 bits."""
 
 import numpy as np
+from onnx import NodeProto
 
 from export.graph import Graph, attribute, attributes
 from export.levels import Quantised
@@ -14,11 +15,10 @@ def pixels_as_levels(graph: Graph) -> dict[str, Quantised]:
     The rest of each channel's mean moves into the bias, which is exact except for a few levels in the padding.
     Gives the tensor that the pixels now stand for, if the graph begins in the usual way.
     """
-    stem = next((node for node in graph.nodes if node.op_type == "Conv"), None)
-    turn = stem and graph.producer(stem.input[0], "Transpose")
+    stem, turn = _stem(graph)
     centring = turn and graph.producer(turn.input[0], "Sub")
     cast = centring and graph.producer(centring.input[0], "Cast")
-    if not (stem and centring and cast) or stem.input[1] not in graph.constants:
+    if not (stem and centring and cast) or not graph.only_reader(centring.output[0], "Transpose"):
         return {}
     mean, weight = graph.constants[centring.input[1]][0], graph.constants[stem.input[1]]
     zero = mean.mean().round()
@@ -33,9 +33,8 @@ def widen_stem(graph: Graph) -> None:
 
     The fast 8-bit kernels need channels in fours, and with channels last both regroupings are free.
     """
-    stem = next((node for node in graph.nodes if node.op_type == "Conv"), None)
-    turn = stem and graph.producer(stem.input[0], "Transpose")
-    if not stem or not turn or attribute(turn, "perm") != TO_PLANES or stem.input[1] not in graph.constants:
+    stem, turn = _stem(graph)
+    if not (stem and turn):
         return
     settings, weight = attributes(stem), graph.constants[stem.input[1]]
     _, height, width, _ = graph.shapes[turn.input[0]]
@@ -73,3 +72,11 @@ def widen_stem(graph: Graph) -> None:
     graph.replace(
         last, last, pixels, apart, graph.node("Transpose", apart.output[0], output=result, perm=TO_PLANES)
     )
+
+
+def _stem(graph: Graph) -> tuple[NodeProto | None, NodeProto | None]:
+    """The first convolution and the node that turns the pixels to planes for it, if nothing else reads them."""
+    stem = next(filter(graph.convolves, graph.nodes), None)
+    turn = stem and graph.producer(stem.input[0], "Transpose")
+    alone = turn and attribute(turn, "perm") == TO_PLANES and graph.only_reader(turn.output[0], "Conv")
+    return (stem, turn) if alone else (None, None)

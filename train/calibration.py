@@ -83,8 +83,7 @@ def _nothing_to_describe(validation: ScoredSplit, size: int) -> Iterator[np.ndar
 @torch.no_grad()
 def _find_prototypes(model: Model, training: Features) -> None:
     """Spherical k-means over a sample of the training images."""
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(training.readable))[:4096]
-    pooled = torch.cat([training[part].mean(1) for part in np.array_split(rows, len(rows) // 64 + 1)])
+    pooled = torch.cat([features.mean(1) for features in training.sample(4096)])
     confidence = model.confidence
     confidence.centre.copy_(functional.layer_norm(pooled, pooled.shape[-1:]).mean(0))
     directions = confidence.direction(pooled)

@@ -37,6 +37,11 @@ class Features:
         # Mapped for one read at a time, so that the pages read do not pile up in this process.
         return torch.from_numpy(np.load(self.file, mmap_mode="r")[rows]).to(self.device).float()
 
+    def sample(self, most: int) -> Iterator[Tensor]:
+        """A seeded choice of the readable images, a batch at a time."""
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.readable))[:most]
+        return (self[part] for part in np.array_split(rows, len(rows) // 64 + 1))
+
     def discard(self) -> None:
         self.file.with_suffix(".json").unlink(missing_ok=True)
         self.file.unlink(missing_ok=True)

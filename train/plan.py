@@ -111,7 +111,7 @@ def _recipe(design: str, training: Training, images: int, known_words: int) -> R
     if recipe.anneal and images < FEW_IMAGES:
         # Every word matters, CIDEr's statistics are too thin to be a reward, and an epoch is only a few updates.
         updates = math.ceil(images / changes.get("batch", recipe.batch))
-        recipe = replace(recipe, min_count=1, encoder_rate=0.0, self_critical=0)
+        recipe = replace(recipe, min_count=1, loss="plain", encoder_rate=0.0, self_critical=0)
         recipe = replace(recipe, epochs=min(max(recipe.epochs, MIN_UPDATES // updates), 100))
         if known_words:  # and a few photos must not wipe out what thousands taught
             recipe = replace(recipe, settled_words=known_words, learning_rate=1e-4, count_all_splits=True)

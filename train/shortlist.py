@@ -21,14 +21,12 @@ def find_shortlist(model: Model, training: Features, validation: ScoredSplit) ->
     """Every word said of the training images; None if that list would not pay, or fails validation."""
     if model.encoder.gflops() > HEAVIEST_GFLOPS or len(model.vocabulary) < 2 * COMMONEST:
         return None
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(training.readable))[:MOST_IMAGES]
-    seen = (training[part] for part in np.array_split(rows, len(rows) // 64 + 1))
-    words = set(range(COMMONEST)).union(*_said(model, seen))
-    missed = np.mean([not words.issuperset(tokens) for tokens in _said(model, validation.batches())])
+    words = set(range(COMMONEST)).union(*said(model, training.sample(MOST_IMAGES)))
+    missed = np.mean([not words.issuperset(tokens) for tokens in said(model, validation.batches())])
     return sorted(words) if missed <= MOST_MISSED and 2 * len(words) <= len(model.vocabulary) else None
 
 
-def _said(model: Model, batches: Iterable[Tensor]) -> Iterator[list[int]]:
+def said(model: Model, batches: Iterable[Tensor]) -> Iterator[list[int]]:
     """Each decoder's caption of each image."""
     reference = ReferenceCaptioner(model)
     traces = (trace for features in batches for image in reference.traces(features) for trace in image)

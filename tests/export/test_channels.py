@@ -74,3 +74,10 @@ def test_reading_pixels_as_levels_is_exact_away_from_the_padding():
     ((name, levels),) = pixels_as_levels(shifted).items()
     np.testing.assert_array_equal(values(shifted, name), PIXELS[:, 0].astype(float) - levels.zero)
     np.testing.assert_allclose(*(values(one)[..., 1:-1, 1:-1] for one in (shifted, exact)), atol=1e-3)
+
+
+def test_pixels_that_two_convolutions_read_are_left_alone():
+    exact = traced(timm.models.byobnet.RepVggBlock(3, 8, stride=2))
+    shifted = exact.copy()
+    assert not pixels_as_levels(shifted)
+    assert_same_outputs(shifted, exact)

@@ -2,9 +2,9 @@ import torch
 
 from export.bundling import export_bundle
 from export.shortlist import ShortlistStep
-from export.verification import TOLERANCE
+from export.verification import probe_pixels
 from runtime import Captioner
-from tests.pictures import picture, random_model
+from tests.pictures import COLOURS, SIZE, picture, random_model
 from train.checkpoint import Checkpoint, load_checkpoint
 from train.datasets import load_dataset
 from train.features import cached_features
@@ -24,18 +24,17 @@ def test_the_other_words_keep_their_share_of_the_probability(encoder):
     assert step.chances(hidden[:1], 0 * token[:1]).flatten().tolist() == [0, *[-torch.inf] * 3]
 
 
-def test_int8_alone_keeps_to_the_shortlist(run_of, shapes, tmp_path, monkeypatch):
+def test_int8_alone_keeps_to_the_shortlist_and_to_what_the_probes_need(run_of, shapes, tmp_path):
     run = load_checkpoint(run_of("edge"))
-    words = [index for index, word in enumerate(run.model.vocabulary.words) if word != "yellow"]
+    words = [index for index, word in enumerate(run.model.vocabulary.words) if word not in COLOURS]
     checkpoint = Checkpoint(run.path, run.model, run.training | {"shortlist": words})
-    monkeypatch.setitem(TOLERANCE, "int8", 99)  # a probe may be yellow
     bundle = export_bundle(checkpoint, tmp_path / "out", load_dataset(shapes), ["fp32", "int8"])
-    images, truths = zip(*map(picture, range(1000, 1008)), strict=True)
-    assert tuple(c.text for c in Captioner(bundle.path, "cpu", "fp32").caption_many(images)) == truths
-    for caption, truth in zip(
-        Captioner(bundle.path, "cpu", "int8").caption_many(images), truths, strict=True
-    ):
-        assert "yellow" not in caption.words if "yellow" in truth else caption.text == truth
+    exact, short = (Captioner(bundle.path, "cpu", precision) for precision in ("fp32", "int8"))
+    kept = {word for caption in exact.caption_many(list(probe_pixels(SIZE))) for word in caption.words}
+    assert kept & set(COLOURS) and set(COLOURS) - kept
+    for image, truth in map(picture, range(1000, 1008)):
+        assert exact.caption(image).text == truth
+        assert (short.caption(image).text == truth) == (truth.split()[1] in kept)
 
 
 def test_a_shortlist_is_kept_only_if_it_covers_validation(run_of, shapes, monkeypatch):

@@ -3,6 +3,8 @@
 Its contribution, the consensus loss, is in `train/losses.py` and serves every model.
 """
 
+from dataclasses import replace
+
 from torch import Tensor, nn
 
 from train.models.contract import Decoder, Design, Memory, Sizes, State, Step
@@ -48,5 +50,8 @@ CONSENSUS = Design(
     EncoderConfig("timm/resnet18.tv_in1k", size=224, grid=7),
     embedding=256,
     hidden=256,
-    recipes={"published": Recipe(learning_rate=5e-4, batch=16, loss="consensus"), "tuned": TUNED},
+    recipes={
+        "published": Recipe(learning_rate=5e-4, batch=16, loss="consensus"),
+        "tuned": replace(TUNED, loss="consensus"),
+    },
 )
