@@ -26,6 +26,8 @@ from train.stage import Stage, adam, hidden_matrices, new_word_optimiser
 
 log = logging.getLogger("edgecap")
 WORDS, SELF_CRITICAL = "cross-entropy", "self-critical"
+# Self-critical epochs also mend repeats and endings, so they may trail the first stage by this much CIDEr.
+NOISE = 0.02
 EPOCH_VALIDATION = 5000  # images, at most; the final scores take them all
 
 
@@ -146,7 +148,10 @@ class Fitting:
     def _is_best(self, entry: dict[str, Any]) -> bool:
         """An annealed stage is best at its end. Otherwise validation decides."""
         if entry["stage"] == SELF_CRITICAL:
-            return all(entry["val_cider"] >= earlier.get("val_cider", 0) for earlier in self.run.history)
+            return all(
+                entry["val_cider"] >= earlier.get("val_cider", 0) - NOISE * (earlier["stage"] == WORDS)
+                for earlier in self.run.history
+            )
         return self.recipe.anneal or all(
             entry["val_loss"] < earlier["val_loss"] for earlier in self.run.history
         )

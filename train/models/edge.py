@@ -46,20 +46,17 @@ class Edge(Decoder):
         return self.output(hidden.relu())
 
 
-LONGER = replace(TUNED, self_critical=8, self_critical_rate=7e-4)
 EDGE = Design(
     Edge,
     EncoderConfig("timm/mobilenetv4_conv_small.e2400_r224_in1k", size=224, grid=7),
     embedding=256,
     hidden=384,
     recipes={
-        "tuned": replace(
-            LONGER, epochs=8, views=8, dropout=0.15, feature_dropout=0.1, encoder_rate=5e-4, self_critical=6
-        )
+        "tuned": replace(TUNED, epochs=8, views=8, dropout=0.15, feature_dropout=0.1, encoder_rate=5e-4)
     },
 )
 EDGE_LARGE = replace(
     EDGE,
     encoder=EncoderConfig("timm/vit_base_patch14_dinov2.lvd142m", size=168, grid=6),
-    recipes={"tuned": LONGER},
+    recipes={"tuned": replace(TUNED, self_critical=8, self_critical_rate=7e-4)},
 )
