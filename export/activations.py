@@ -51,15 +51,13 @@ def observe(graph: Graph, names: Collection[str], feeds: Sequence[Feed]) -> Iter
             yield from zip(wanted, session.run(wanted, feed), strict=True)
 
 
-def likeness(graph: Graph, other: Graph, names: Sequence[str], feeds: Sequence[Feed]) -> float:
-    """The mean cosine between a tensor in one graph and in the other, for the least alike of `names`."""
-    cosines = defaultdict(list)
-    for (name, ours), (_, theirs) in zip(
-        observe(graph, names, feeds), observe(other, names, feeds), strict=True
-    ):
-        sizes = np.linalg.norm(ours) * np.linalg.norm(theirs)
-        cosines[name].append(np.vdot(ours, theirs) / sizes if sizes else np.array_equal(ours, theirs))
-    return float(min(map(np.mean, cosines.values())))
+def likeness(graph: Graph, other: Graph, name: str, feeds: Sequence[Feed]) -> float:
+    """The mean cosine between a tensor in one graph and in the other."""
+    ours, theirs = (
+        np.stack([values.ravel() for _, values in observe(one, [name], feeds)]) for one in (graph, other)
+    )
+    sizes = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
+    return float(((ours * theirs).sum(1) / sizes.clip(min=1e-12)).mean())
 
 
 def channel_means(graph: Graph, names: Collection[str], feeds: Sequence[Feed]) -> dict[str, np.ndarray]:

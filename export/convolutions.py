@@ -37,7 +37,7 @@ def quantise_convolutions(exact: Graph, feeds: Sequence[Feed]) -> Graph:
     for quarters in range(4, 0, -1):
         graph = source.copy()
         _Convolutions(graph, total * quarters // 4, pixels).quantise(ranges, means)
-        if likeness(graph, exact, [last], feeds[:16]) >= FAITHFUL:
+        if likeness(graph, exact, last, feeds[:16]) >= FAITHFUL:
             break
     else:
         graph = exact.copy()

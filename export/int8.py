@@ -4,12 +4,13 @@ No scale comes from the batch at run time, so a caption never depends on its nei
 calibrated, which is fastest, or taken row by row, which needs no data and bears outliers.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from export.activations import Feed, best_ranges, likeness
+from export.activations import Feed, best_ranges, observe
 from export.channels import even_products
 from export.convolutions import quantise_convolutions
 from export.graph import IR_VERSION, MICROSOFT, OPSET, Graph
@@ -17,7 +18,8 @@ from export.levels import Quantised, levels, symmetric
 
 SMALL = 1 << 14  # fewer weights than this are not worth a quantised product
 BLOCK = 128  # weights that share a scale, where activations are scaled at run time
-UNCHANGED = 0.99  # the least cosine between outputs with calibrated products and with exact ones
+HELD_BACK = 8  # images on which calibrated products are tried
+MOST_ERROR = 0.025  # that one may have, as a share of how its result varies from row to row
 
 
 def int8_step(source: Graph, feeds: Sequence[Feed]) -> Graph:
@@ -27,19 +29,39 @@ def int8_step(source: Graph, feeds: Sequence[Feed]) -> Graph:
 
 
 def int8_encoder(source: Graph, feeds: Sequence[Feed]) -> Graph:
-    """Products over many regions get calibrated scales, three times as fast, unless that shows on images held back.
+    """A product over many regions gets a calibrated scale, three times as fast, if that suits images held back.
 
     One with a single row per image gains little, and the calibration images would give it too few values.
     """
     if not feeds:
         return _quantise_products(source, {})
-    graph, held = quantise_convolutions(source, feeds), len(feeds) * 7 // 8
-    evened, outputs = graph.copy(), [value.name for value in source.outputs if value.name != "prior"]
-    tall = [node for node in _products(evened) if set(source.shapes.get(node.input[0], [])[1:-1]) - {1}]
-    fast = _quantise_products(evened, even_products(evened, tall, feeds[: min(held, 64) or 1]))
-    if tall and likeness(fast, graph, outputs, feeds[held:]) < UNCHANGED:
-        return _quantise_products(graph, {})
-    return fast
+    graph = quantise_convolutions(source, feeds).copy()
+    tall = [node for node in _products(graph) if set(source.shapes.get(node.input[0], [])[1:-1]) - {1}]
+    ranges = even_products(graph, tall, feeds[: len(feeds) // 2 + 1])
+    seen = defaultdict(list)
+    for name, values in observe(graph, ranges, feeds[-HELD_BACK:] if tall else []):
+        seen[name].append(values.reshape(-1, values.shape[-1]))
+    trials = [_trial(graph, node, np.concatenate(seen[node.input[0]]), ranges) for node in tall]
+    unsuited = {node.input[0] for node, (error, _) in zip(tall, trials, strict=True) if error > MOST_ERROR}
+    for node, (_, shift) in zip(tall, trials, strict=True):
+        if node.input[0] not in unsuited and (add := _bias_of(graph, node)):
+            add.input[1] = graph.constant(graph.constants[add.input[1]] - shift)
+    return _quantise_products(graph, {name: ranges[name] for name in ranges if name not in unsuited})
+
+
+def _trial(
+    graph: Graph, product: NodeProto, rows: np.ndarray, ranges: dict[str, tuple[float, float]]
+) -> tuple[float, np.ndarray]:
+    """What calibrated 8 bits do to a product: its relative error, and the mean shift that a bias can take back."""
+    weight, limits = graph.constants[product.input[1]], ranges[product.input[0]]
+    step, (packed, scales), exact = levels("", limits).scale, symmetric(weight, 0), rows @ weight
+    error = np.rint(rows.clip(*limits) / step) * step @ (packed * scales) - exact
+    return float(np.sqrt(error.var(0).sum() / max(exact.var(0).sum(), 1e-12))), error.mean(0)
+
+
+def _bias_of(graph: Graph, product: NodeProto) -> NodeProto | None:
+    add, outputs = graph.only_reader(product.output[0], "Add"), graph.constants[product.input[1]].shape[1:]
+    return add if add and np.shape(graph.constants.get(add.input[1], 0)) == outputs else None
 
 
 def _products(graph: Graph) -> list[NodeProto]:
@@ -57,9 +79,7 @@ def _quantise_products(source: Graph, ranges: dict[str, tuple[float, float]]) ->
     inputs: dict[str, Quantised] = {}
     for node in _products(graph):
         weight, output, bias = graph.constants[node.input[1]], node.output[0], []
-        if (add := graph.only_reader(output, "Add")) and np.shape(
-            graph.constants.get(add.input[1], 0)
-        ) == weight.shape[1:]:
+        if add := _bias_of(graph, node):
             output, bias = add.output[0], [add.input[1]]
             graph.replace(add)
         if node.input[0] in ranges:
