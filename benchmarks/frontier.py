@@ -51,7 +51,7 @@ def main(models: tuple[str, ...], data: Path, plot: Path) -> None:
             f"| {model} | {captioner.precision} | {100 * scores.bleu4:.1f} | {point[1]:.1f} | {point[0]:.2f} |"
         )
         axes.scatter(*point, s=60, color="#c2410c" if model.startswith("edge") else "#475569", zorder=3)
-        axes.annotate(model, point, xytext=(7, 4), textcoords="offset points")
+        axes.annotate(model, point, xytext=(0, 8), textcoords="offset points", ha="center")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(0.15)
     axes.grid(alpha=0.3)

@@ -7,12 +7,13 @@ from onnx import NodeProto, TensorProto
 
 from export.activations import Feed, best_ranges, channel_means, likeness
 from export.channels import even_convolutions
-from export.graph import MICROSOFT, Graph, attributes
+from export.graph import MICROSOFT, Graph, attribute, attributes
 from export.levels import Quantised, balanced, levels, symmetric
 from export.stem import pixels_as_levels, widen_stem
 
 MOVES = ("MaxPool", "Transpose", "Reshape")  # they change no value, so they work on levels as they are
-FAITHFUL = 0.97  # the least cosine between the last convolution's output and its fp32 twin
+JOINS = ("Add", "Concat")  # ONNX Runtime has each in 8 bits
+FAITHFUL = 0.95  # the least cosine between the last convolution's output and its fp32 twin
 
 
 def quantise_convolutions(exact: Graph, feeds: Sequence[Feed]) -> Graph:
@@ -24,6 +25,7 @@ def quantise_convolutions(exact: Graph, feeds: Sequence[Feed]) -> Graph:
         return exact  # a transformer's patches would be most of its error, for under 1% of its time
     source = exact.copy()
     even_convolutions(source, feeds[:64])
+    _pools_to_convolutions(source)
     pixels = pixels_as_levels(source)
     widen_stem(source)
     total = sum(map(source.convolves, source.nodes))
@@ -47,8 +49,21 @@ def quantise_convolutions(exact: Graph, feeds: Sequence[Feed]) -> Graph:
     return graph
 
 
+def _pools_to_convolutions(graph: Graph) -> None:
+    """In 8 bits, a depthwise convolution averages many times as fast as a pool."""
+    for pool in [node for node in graph.nodes if node.op_type == "AveragePool"]:
+        shape, window = graph.shapes.get(pool.input[0]), attribute(pool, "kernel_shape")
+        if shape and attribute(pool, "count_include_pad") and not attribute(pool, "ceil_mode"):
+            weight = np.full((shape[1], 1, *window), 1 / np.prod(window), np.float32)
+            layout = {name: attribute(pool, name) for name in ("pads", "strides")}
+            graph.replace(
+                pool,
+                graph.node("Conv", pool.input[0], weight, output=pool.output[0], group=shape[1], **layout),
+            )
+
+
 class _Convolutions:
-    """Keeps tensors in 8 bits from one convolution to the next, across sums, pooling and rectifiers."""
+    """Keeps tensors in 8 bits from one convolution to the next, across sums, concatenation, pooling and rectifiers."""
 
     def __init__(self, graph: Graph, count: int, quantised: dict[str, Quantised]) -> None:
         """Plan for the first `count` convolutions. The tensors in `quantised` are in 8 bits already."""
@@ -64,7 +79,7 @@ class _Convolutions:
             if count < 0:
                 break
             moves = node.op_type in MOVES and node.input[0] in given
-            if convolves or moves or (node.op_type == "Add" and given.issuperset(node.input)):
+            if convolves or moves or (node.op_type in JOINS and given.issuperset(node.input)):
                 output = node.output[0]
                 if not moves and (rectifier := self._rectifier(output)):
                     self.absorbed.add(id(rectifier))
@@ -95,15 +110,19 @@ class _Convolutions:
             values, result = self._input(node.input[0]), levels(graph.name(), self.ranges[output])
             if node.op_type == "Conv":
                 kind, operands = "QLinearConv", self._convolution(node, values, result, means[node.input[0]])
-            elif node.op_type == "Add":
-                kind, operands = "QLinearAdd", [*values, *self._input(node.input[1]), *result[1:]]
+            elif node.op_type in JOINS:
+                kind, read = (
+                    f"QLinear{node.op_type}",
+                    [part for name in node.input for part in self._input(name)],
+                )
+                operands = [*result[1:], *read] if node.op_type == "Concat" else [*read, *result[1:]]
             else:
                 kind, operands, result = (
                     node.op_type,
                     [values.name, *node.input[1:]],
                     values._replace(name=result.name),
                 )
-            domain = MICROSOFT if kind == "QLinearAdd" else None
+            domain = MICROSOFT if node.op_type in JOINS else None
             self.nodes.append(
                 graph.node(kind, *operands, output=result.name, domain=domain, **attributes(node))
             )

@@ -4,8 +4,9 @@ import timm
 import torch
 from torch import nn
 
-from export.activations import observe
+from export.activations import likeness, observe
 from export.channels import even_convolutions, even_products
+from export.convolutions import quantise_convolutions
 from export.rewrites import rewrite
 from export.stem import pixels_as_levels
 from export.tracing import BATCH, _export
@@ -74,6 +75,27 @@ def test_reading_pixels_as_levels_is_exact_away_from_the_padding():
     ((name, levels),) = pixels_as_levels(shifted).items()
     np.testing.assert_array_equal(values(shifted, name), PIXELS[:, 0].astype(float) - levels.zero)
     np.testing.assert_allclose(*(values(one)[..., 1:-1, 1:-1] for one in (shifted, exact)), atol=1e-3)
+
+
+class Branches(nn.Module):
+    """Inception's pattern."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.pooled, self.last = nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 1), nn.Conv2d(16, 8, 1)
+
+    def forward(self, images):
+        stem = self.stem(images).relu()
+        return self.last(torch.cat([stem, self.pooled(nn.functional.avg_pool2d(stem, 3, 1, 1))], 1))
+
+
+def test_tensors_stay_in_eight_bits_through_pooling_and_concatenation():
+    torch.manual_seed(0)
+    exact = traced(Branches())
+    graph = quantise_convolutions(exact, FEEDS)
+    assert likeness(graph, exact, "out", FEEDS) > 0.99
+    graph.prune()
+    assert [node.op_type for node in graph.nodes].count("DequantizeLinear") == 1
 
 
 def test_pixels_that_two_convolutions_read_are_left_alone():
