@@ -46,6 +46,7 @@ class Window:
         self._latencies: list[float] = []
         self._counted_from = time.perf_counter()
         self._figures = (0.0, 0.0)  # frames a second, and the worst latency among them
+        self._size: tuple[int, int] | None = None  # the opening size, until it has been set a second time
 
     def update(self, step: Step) -> None:
         if self._last and self._closed():
@@ -74,7 +75,8 @@ class Window:
         cv2.namedWindow(TITLE, cv2.WINDOW_NORMAL | cv2.WINDOW_GUI_NORMAL)
         cv2.imshow(TITLE, annotate(seen))
         cv2.waitKey(1)  # the first layout sets a size of its own, so it has to come before ours
-        cv2.resizeWindow(TITLE, round(width * scale), round(height * scale))
+        self._size = round(width * scale), round(height * scale)
+        cv2.resizeWindow(TITLE, *self._size)
         self._counted_from = time.perf_counter()
 
     def _closed(self) -> bool:
@@ -89,6 +91,9 @@ class Window:
         self._latencies.append(seen.latency_ms)
         now = time.perf_counter()
         if now - self._counted_from >= 1:
+            if self._size:  # on a busy machine, the first layout can come after our first request
+                cv2.resizeWindow(TITLE, *self._size)
+                self._size = None
             self._figures = len(self._latencies) / (now - self._counted_from), max(self._latencies)
             self._latencies, self._counted_from = [], now
 
