@@ -19,7 +19,7 @@ from train.datasets.options import data_option
 FEATURES = """
 import pathlib, sys
 from train.datasets import load_dataset
-from train.features import cached_features
+from train.inputs.features import cached_features
 from train.models import DESIGNS
 from train.models.encoders import Encoder
 

@@ -10,8 +10,8 @@ from export.graph import Graph
 from runtime.backends.onnx_runtime import ort, session_options
 from runtime.beams import first_scores
 from runtime.bundle import ENCODER
-from train.model import Model
-from train.reference import ReferenceCaptioner
+from train.models.model import Model
+from train.models.reference import ReferenceCaptioner
 
 Feed = Mapping[str, np.ndarray]
 SAMPLE = 1 << 18  # values kept per tensor

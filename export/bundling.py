@@ -29,11 +29,11 @@ from runtime.images import prepare
 from runtime.locate import MANIFEST, SHIPPED_CHECKPOINTS
 from runtime.options import DEFAULT_BEAM, PRECISIONS
 from runtime.probes import check_probes
-from train.calibration import ENOUGH
 from train.checkpoint import Checkpoint
 from train.datasets import Dataset
-from train.reference import ReferenceCaptioner
-from train.shortlist import said
+from train.finishing.confidence import ENOUGH
+from train.finishing.shortlist import said
+from train.models.reference import ReferenceCaptioner
 
 ort_state = ort.capi.onnxruntime_pybind11_state
 log = logging.getLogger("edgecap")

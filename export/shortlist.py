@@ -12,9 +12,9 @@ from export.rewrites import rewrite
 from export.tracing import trace_step
 from runtime.bundle import ENCODER
 from runtime.vocabulary import STOP, Vocabulary
-from train.model import Model
 from train.models.contract import Decoder
-from train.search import SearchStep
+from train.models.model import Model
+from train.models.search import SearchStep
 
 RIDGE = 1e-2  # as a share of the inputs' mean variance
 

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from export.graph import OPSET, Graph
 from runtime.bundle import ENCODER
-from train.model import Model
 from train.models.contract import widen
-from train.search import SearchStep
+from train.models.model import Model
+from train.models.search import SearchStep
 
 BATCH, BEAM = torch.export.Dim("batch", min=1), torch.export.Dim("beam", min=1, max=64)
 BEAMS = {0: BATCH, 1: BEAM}

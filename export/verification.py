@@ -13,10 +13,10 @@ from runtime.captioner import Captioner
 from runtime.errors import EdgecapError
 from runtime.images import prepare
 from train.datasets import Example
-from train.model import Model
+from train.evaluation.scoring import ScoredSplit
 from train.models.contract import forced
-from train.reference import ReferenceCaptioner
-from train.scoring import ScoredSplit
+from train.models.model import Model
+from train.models.reference import ReferenceCaptioner
 
 PHOTOS = Path(__file__).parent / "probes"
 TOLERANCE = {"fp32": 0.002, "fp16": 0.1, "int8": 0.5}  # log-probability per word; see `runtime.probes`

@@ -69,8 +69,8 @@ def random_model(design, encoder, seed=0, words=12, sharpness=4.0, **settings):
     import torch
 
     from runtime.vocabulary import Vocabulary
-    from train.model import Model, ModelConfig
     from train.models import DESIGNS
+    from train.models.model import Model, ModelConfig
 
     config = replace(
         DESIGNS[design].encoder, name=str(encoder), size=SIZE, grid=min(DESIGNS[design].encoder.grid, 2)

@@ -9,7 +9,7 @@ from runtime.check import check
 from tests.pictures import picture
 from train.checkpoint import load_checkpoint
 from train.datasets import load_dataset
-from train.reference import ReferenceCaptioner
+from train.models.reference import ReferenceCaptioner
 
 FORMAT_1 = Path(__file__).parent / "format1"
 IMAGES, TRUTHS = zip(*map(picture, range(1000, 1008)), strict=True)

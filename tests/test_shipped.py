@@ -13,7 +13,7 @@ from runtime.locate import SHIPPED_BUNDLES, SHIPPED_CHECKPOINTS
 from train.checkpoint import load_checkpoint, read_tensors
 from train.datasets import load_dataset
 from train.metrics import score
-from train.reference import ReferenceCaptioner
+from train.models.reference import ReferenceCaptioner
 
 EXAMPLES = sorted((Path(__file__).parent.parent / "examples").glob("*.jpg"))
 

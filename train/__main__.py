@@ -8,7 +8,7 @@ import click
 from runtime.cli import command
 from train.datasets import load_dataset
 from train.datasets.options import data_option, images_option
-from train.recipe import EMBEDDINGS, LOSSES
+from train.loop.recipe import EMBEDDINGS, LOSSES
 
 COUNT, RATE = click.IntRange(1), click.FloatRange(0)
 

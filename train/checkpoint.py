@@ -14,9 +14,9 @@ from runtime.errors import EdgecapError
 from runtime.files import replacing
 from runtime.locate import DEFAULT_MODEL, checkpoint_name, find_checkpoint
 from runtime.vocabulary import Vocabulary
-from train.model import Model, ModelConfig
 from train.models import DESIGNS
 from train.models.encoders import EncoderConfig
+from train.models.model import Model, ModelConfig
 
 log = logging.getLogger("edgecap")
 FORMAT = 1

@@ -11,8 +11,8 @@ from runtime.errors import EdgecapError
 from runtime.vocabulary import STOP_WORD
 from train.datasets import SPLITS, Dataset, load_dataset
 from train.datasets.options import data_option, images_option
+from train.loop.recipe import Recipe
 from train.metrics import tokenize
-from train.recipe import Recipe
 
 TOP = 10
 # Articles, prepositions and the like. Only English ones, so in other languages every word counts as content.

@@ -7,17 +7,18 @@ import torch
 from filelock import FileLock, Timeout
 
 from runtime.errors import EdgecapError
-from train import distributed, hardware
-from train.calibration import ENOUGH, calibrate
+from train import hardware
 from train.checkpoint import Checkpoint
 from train.datasets import Dataset
-from train.features import cached_features
-from train.fit import Fitting
-from train.initial import initial_model
-from train.plan import Plan, Training, make_plan
-from train.run import Run
-from train.scoring import ScoredSplit
-from train.shortlist import find_shortlist
+from train.evaluation.scoring import ScoredSplit
+from train.finishing.confidence import ENOUGH, calibrate
+from train.finishing.shortlist import find_shortlist
+from train.inputs.features import cached_features
+from train.loop import distributed
+from train.loop.fit import Fitting
+from train.loop.initial import initial_model
+from train.loop.plan import Plan, Training, make_plan
+from train.loop.run import Run
 
 __all__ = ["Training", "train"]
 log = logging.getLogger("edgecap")

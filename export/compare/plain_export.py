@@ -5,8 +5,8 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from export.tracing import trace
-from train.model import Model
-from train.search import SearchStep
+from train.models.model import Model
+from train.models.search import SearchStep
 
 
 class _PlainStep(nn.Module):

@@ -15,7 +15,7 @@ from runtime.beams import Trace, first_scores
 from runtime.result import Caption
 from train.checkpoint import load_checkpoint
 from train.models.contract import widen
-from train.reference import ReferenceCaptioner
+from train.models.reference import ReferenceCaptioner
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 

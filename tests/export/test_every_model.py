@@ -7,7 +7,7 @@ from runtime.check import check
 from tests.pictures import picture
 from train.checkpoint import load_checkpoint
 from train.models import DESIGNS
-from train.reference import ReferenceCaptioner
+from train.models.reference import ReferenceCaptioner
 
 UNSEEN = [picture(index) for index in range(1000, 1016)]
 IMAGES, TRUTH = [pixels for pixels, _ in UNSEEN], [caption for _, caption in UNSEEN]

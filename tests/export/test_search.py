@@ -13,11 +13,11 @@ from runtime.vocabulary import Vocabulary
 from tests.oracle import assert_as_oracle
 from tests.pictures import SIZE, picture, random_model
 from train.checkpoint import Checkpoint, save_checkpoint
-from train.model import Model, ModelConfig
 from train.models import DESIGNS
 from train.models.contract import Decoder, Design, Step
 from train.models.encoders import EncoderConfig
-from train.reference import ReferenceCaptioner
+from train.models.model import Model, ModelConfig
+from train.models.reference import ReferenceCaptioner
 
 IMAGES = [picture(index)[0] for index in range(17)]
 WORDS = ("_", "a", "the", "cat", "dog")

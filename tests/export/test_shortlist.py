@@ -7,10 +7,10 @@ from runtime import Captioner
 from tests.pictures import COLOURS, SIZE, picture, random_model
 from train.checkpoint import Checkpoint, load_checkpoint
 from train.datasets import load_dataset
-from train.features import cached_features
-from train.scoring import ScoredSplit
-from train.search import SearchStep
-from train.shortlist import find_shortlist
+from train.evaluation.scoring import ScoredSplit
+from train.finishing.shortlist import find_shortlist
+from train.inputs.features import cached_features
+from train.models.search import SearchStep
 
 
 def test_the_other_words_keep_their_share_of_the_probability(encoder):
@@ -38,7 +38,7 @@ def test_int8_alone_keeps_to_the_shortlist_and_to_what_the_probes_need(run_of, s
 
 
 def test_a_shortlist_is_kept_only_if_it_covers_validation(run_of, shapes, monkeypatch):
-    monkeypatch.setattr("train.shortlist.COMMONEST", 1)
+    monkeypatch.setattr("train.finishing.shortlist.COMMONEST", 1)
     model, examples = load_checkpoint(run_of("edge")).model, load_dataset(shapes).split("all")
     red, others = (
         [example for example in examples if (example.captions[0] == "a red ball") == wanted]

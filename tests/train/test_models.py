@@ -5,16 +5,16 @@ from torch.nn import functional
 
 from runtime.vocabulary import Vocabulary
 from tests.pictures import random_model
-from train.batches import IGNORED, Corpus
 from train.datasets import Example
-from train.gradients import pooled_gradients
-from train.losses import cross_entropy
+from train.inputs.batches import IGNORED, Corpus
+from train.inputs.words import build_vocabulary
+from train.loop.gradients import pooled_gradients
+from train.loop.recipe import Recipe
 from train.models import DESIGNS
 from train.models.contract import forced
 from train.models.layers import Dropout
-from train.recipe import Recipe
-from train.self_critical import Reward
-from train.words import build_vocabulary
+from train.objectives.cross_entropy import cross_entropy
+from train.objectives.self_critical import Reward
 
 
 def inputs_for(model):

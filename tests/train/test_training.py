@@ -22,14 +22,14 @@ from train import checkpoint as checkpoints
 from train.__main__ import main
 from train.checkpoint import load_checkpoint, read_tensors, save_checkpoint
 from train.datasets import load_dataset
-from train.embeddings import bert_table, glove_table
 from train.evaluation.diagnostics import is_ill_formed
-from train.features import cached_features
+from train.inputs.embeddings import bert_table, glove_table
+from train.inputs.features import cached_features
+from train.loop.stage import Stage
 from train.models import encoders
 from train.models.encoders import Encoder, EncoderConfig
-from train.reference import ReferenceCaptioner
-from train.self_critical import repeats
-from train.stage import Stage
+from train.models.reference import ReferenceCaptioner
+from train.objectives.self_critical import repeats
 from train.training import Training, train
 
 pytestmark = pytest.mark.usefixtures("small_designs")
@@ -124,7 +124,7 @@ def test_the_published_recipe_stops_at_the_first_worse_validation_loss_and_keeps
     shapes, tmp_path, monkeypatch
 ):
     losses = iter([3.0, 2.0, 2.5, 1.0])
-    monkeypatch.setattr("train.scoring.ScoredSplit.loss", lambda *_: next(losses))
+    monkeypatch.setattr("train.evaluation.scoring.ScoredSplit.loss", lambda *_: next(losses))
     result = fit(shapes, tmp_path, "showtell", recipe="published", epochs=100)
     assert [entry["kept"] for entry in result.training["history"]] == [True, True, False]
     assert result.model.config.length_penalty == 0
@@ -169,7 +169,7 @@ def test_two_processes_under_torchrun_train_one_model(shapes, encoder, tmp_path)
 import os, pytest, torch
 from tests.pictures import shrink_designs
 from train.__main__ import main
-from train.stage import Stage
+from train.loop.stage import Stage
 shrink_designs(pytest.MonkeyPatch(), {str(encoder)!r})
 real = Stage.epoch
 def epoch(stage, number, batches, source):

@@ -11,16 +11,16 @@ from runtime.errors import EdgecapError
 from runtime.options import DEFAULT_BEAM, DIRECTIONS
 from runtime.result import Caption
 from train import hardware
-from train.calibration import FAIR
 from train.checkpoint import Checkpoint
 from train.datasets import Dataset
 from train.evaluation.diagnostics import calibration_of
 from train.evaluation.outcome import Evaluation, Row
 from train.evaluation.scorer import Scorer, Scoring
+from train.evaluation.scoring import ScoredSplit
+from train.finishing.confidence import FAIR
+from train.loop.plan import data_digest
 from train.metrics import References, tokenize
-from train.plan import data_digest
-from train.reference import ReferenceCaptioner
-from train.scoring import ScoredSplit
+from train.models.reference import ReferenceCaptioner
 
 log = logging.getLogger("edgecap")
 ALL = "all"

@@ -5,10 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from train.loop.recipe import TUNED, Recipe
 from train.models.contract import Decoder, Design, Memory, Sizes, State, Step
 from train.models.encoders import EncoderConfig
 from train.models.layers import AdditiveAttention, Dropout, Features, Lstm, embedding
-from train.recipe import TUNED, Recipe
 
 
 class Adaptive(Decoder):

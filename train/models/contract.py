@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from train.loop.recipe import Recipe
 from train.models.encoders import EncoderConfig
-from train.recipe import Recipe
 
 Memory = tuple[Tensor, ...]  # each [batch, ...]: shared by an image's beams, never copied or reordered
 State = tuple[Tensor, ...]  # each [batch, beam, size]

@@ -1,5 +1,6 @@
-"""Any timm network as an encoder: uint8 pixels in, a grid of feature vectors out."""
+"""Any timm network, or SigLIP, as an encoder: uint8 pixels in, a grid of feature vectors out."""
 
+import copy
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,13 +14,15 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from runtime.errors import EdgecapError
 from runtime.files import sha256
+from train.models import siglip
+from train.models.accelerated import accelerated
 
 FILES = ("config.json", "model.safetensors")
 
 
 @dataclass(frozen=True)
 class EncoderConfig:
-    name: str  # a timm model on the Hugging Face hub, or a folder holding its two files
+    name: str  # a timm or SigLIP model on the Hugging Face hub, or a folder holding its two files
     size: int  # images are squashed to size x size
     grid: int  # cells a side; 1 takes the vector that feeds the network's classifier
     tuned: bool = False  # training changed the weights, so the checkpoint holds them
@@ -33,8 +36,12 @@ class EncoderConfig:
     def pinned(self) -> "EncoderConfig":
         folder = weights_folder(self.name)
         described = json.loads((folder / FILES[0]).read_bytes())
+        if described.get("model_type") == siglip.ARCHITECTURE:
+            described = siglip.DESCRIPTION
         if "pretrained_cfg" not in described:
-            raise EdgecapError(f"{self.name} is not a timm model; choose one from huggingface.co/timm")
+            raise EdgecapError(
+                f"{self.name} is neither a timm nor a SigLIP model; choose one from huggingface.co/timm"
+            )
         preparation = described["pretrained_cfg"]
         return replace(
             self,
@@ -72,7 +79,7 @@ def weights_folder(name: str) -> Path:
 
 
 class Encoder(nn.Module):
-    """Gives `[batch, regions, channels]`: the grid row by row, then a transformer's class token."""
+    """Gives `[batch, regions, channels]`: the grid row by row, then a transformer's class token or pooled vector."""
 
     mean: Tensor
     scale: Tensor
@@ -81,17 +88,7 @@ class Encoder(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
-        options: dict = {"num_classes": 0, **({"img_size": config.size} if config.fixed_size else {})}
-        if config.tuned:
-            self.network = timm.create_model(config.architecture, **options)
-        else:
-            folder = weights_folder(config.name)
-            if sha256(folder / FILES[1]) != config.sha256:
-                raise EdgecapError(
-                    f"{folder / FILES[1]} is not the encoder that this model was trained on; "
-                    f"restore the file with SHA-256 {config.sha256}, or train again"
-                )
-            self.network = timm.create_model(f"local-dir:{folder}", pretrained=True, **options)
+        self.network = _network(config)
         # MobileNetV3 and V4 have a large layer after pooling.
         if config.grid > 1 and hasattr(self.network, "norm_head"):
             self.network.conv_head = self.network.norm_head = nn.Identity()
@@ -100,8 +97,11 @@ class Encoder(nn.Module):
         self.register_buffer("scale", 1 / (255 * torch.tensor(config.std).view(1, 3, 1, 1)), persistent=False)
         self.register_buffer("pool", None, persistent=False)
         self.eval().requires_grad_(False)
+        self.pooled = (
+            config.architecture == siglip.ARCHITECTURE
+        )  # its embedding of the image is the last region
         _, found, self.channels = self(torch.zeros(1, config.size, config.size, 3, dtype=torch.uint8)).shape
-        self.prefix = 0 if config.grid == 1 else getattr(self.network, "num_prefix_tokens", 0)
+        self.prefix = 0 if config.grid == 1 else getattr(self.network, "num_prefix_tokens", 0) + self.pooled
         self.regions = config.grid**2 + min(self.prefix, 1)
         if found != self.regions or self.prefix:
             self.pool = _pooling(found - self.prefix, self.prefix, config.grid)
@@ -111,16 +111,42 @@ class Encoder(nn.Module):
         if self.config.grid == 1:
             return self.network(images).unsqueeze(1)
         features = self.network.forward_features(images)  # type: ignore[operator]
+        if self.pooled:
+            features = torch.cat([self.network.attn_pool(features).unsqueeze(1), features], 1)  # type: ignore[operator]
         if features.dim() == 4:
             channels_last = getattr(self.network, "output_fmt", "NCHW") == "NHWC"
             features = (features if channels_last else features.permute(0, 2, 3, 1)).flatten(1, 2)
         return features if self.pool is None else self.pool @ features
+
+    def fastest(self) -> "Encoder":
+        """This encoder, or a faster and less exact copy to run under mixed precision."""
+        if (network := accelerated(self.network)) is None:
+            return self
+        return copy.deepcopy(self, {id(self.network): network})
 
     def gflops(self) -> float:
         """Billions of operations for one image."""
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
             self(self.mean.new_zeros(1, self.config.size, self.config.size, 3))
         return counter.get_total_flops() / 1e9
+
+
+def _network(config: EncoderConfig) -> nn.Module:
+    options: dict = {"num_classes": 0, **({"img_size": config.size} if config.fixed_size else {})}
+    is_siglip = config.architecture == siglip.ARCHITECTURE
+    if config.tuned and not is_siglip:
+        return timm.create_model(config.architecture, **options)
+    folder = weights_folder(config.name)
+    if sha256(folder / FILES[1]) != config.sha256:
+        raise EdgecapError(
+            f"{folder / FILES[1]} is not the encoder that this model was trained on; "
+            f"restore the file with SHA-256 {config.sha256}, or train again"
+        )
+    if is_siglip:
+        return siglip.image_tower(
+            json.loads((folder / FILES[0]).read_bytes()), config.size, folder / FILES[1]
+        )
+    return timm.create_model(f"local-dir:{folder}", pretrained=True, **options)
 
 
 def _pooling(cells: int, prefix: int, grid: int) -> Tensor:

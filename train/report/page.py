@@ -13,7 +13,7 @@ from train.datasets import Dataset
 from train.evaluation import Evaluation
 from train.evaluation.diagnostics import is_ill_formed
 from train.evaluation.tables import tables
-from train.recipe import Recipe
+from train.loop.recipe import Recipe
 from train.report.charts import beam_chart, history_chart
 from train.report.ratings import CLASSES, rater_for
 from train.report.samples import attention_sheets, draw_samples

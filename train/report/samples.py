@@ -16,7 +16,7 @@ from train.datasets import Example
 from train.evaluation import Row
 
 if TYPE_CHECKING:
-    from train.model import Model
+    from train.models.model import Model
 
 log = logging.getLogger("edgecap")
 SAMPLES = 10
@@ -49,7 +49,7 @@ def draw_samples(examples: Sequence[Example], row: Row) -> list[Sample]:
 
 def attention_sheets(model: "Model", samples: Sequence[Sample], row: Row) -> list[Sheet]:
     """For the first few samples, searched as `row` was. Empty for a model without attention."""
-    from train.reference import ReferenceCaptioner
+    from train.models.reference import ReferenceCaptioner
 
     reference, sheets = ReferenceCaptioner(model, row.beam or 1, row.direction or "combined"), []
     for sample in samples[:SHEETS]:

@@ -10,8 +10,8 @@ from train.checkpoint import Checkpoint, load_checkpoint
 from train.datasets import load_dataset
 from train.evaluation import Scoring
 from train.evaluation.sweep import evaluate_checkpoint
-from train.plan import data_digest
-from train.reference import ReferenceCaptioner
+from train.loop.plan import data_digest
+from train.models.reference import ReferenceCaptioner
 
 
 @pytest.fixture(scope="module")

@@ -6,11 +6,11 @@ import torch
 
 from train.checkpoint import load_checkpoint, trained_weights
 from train.datasets import Dataset
-from train.embeddings import bert_table, glove_table
-from train.model import Model, ModelConfig
+from train.inputs.embeddings import bert_table, glove_table
+from train.inputs.words import build_vocabulary, log_frequencies, steps_needed
+from train.loop.plan import Plan
 from train.models import DESIGNS
-from train.plan import Plan
-from train.words import build_vocabulary, log_frequencies, steps_needed
+from train.models.model import Model, ModelConfig
 
 
 def initial_model(plan: Plan, dataset: Dataset) -> Model:

@@ -9,20 +9,21 @@ from torch import nn
 from torch.optim import Optimizer
 
 from runtime.errors import EdgecapError
-from train import distributed, hardware
-from train.batches import Corpus, views_of
+from train import hardware
 from train.checkpoint import load_checkpoint
 from train.datasets import Dataset
-from train.distillation import Distillation
-from train.features import CachedViews, LiveFeatures
-from train.losses import WordLoss
-from train.model import Model
-from train.muon import Muon
-from train.recipe import Recipe
-from train.run import Run
-from train.scoring import ScoredSplit
-from train.self_critical import SelfCritical
-from train.stage import Stage, adam, hidden_matrices, new_word_optimiser
+from train.evaluation.scoring import ScoredSplit
+from train.inputs.batches import Corpus, views_of
+from train.inputs.features import CachedViews, LiveFeatures
+from train.loop import distributed
+from train.loop.muon import Muon
+from train.loop.recipe import Recipe
+from train.loop.run import Run
+from train.loop.stage import Stage, adam, hidden_matrices, new_word_optimiser
+from train.models.model import Model
+from train.objectives.cross_entropy import WordLoss
+from train.objectives.distillation import Distillation
+from train.objectives.self_critical import SelfCritical
 
 log = logging.getLogger("edgecap")
 WORDS, SELF_CRITICAL = "cross-entropy", "self-critical"

@@ -6,10 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from runtime.beams import winner
-from train.features import Features
-from train.model import Model
-from train.reference import ReferenceCaptioner
-from train.scoring import ScoredSplit
+from train.evaluation.scoring import ScoredSplit
+from train.inputs.features import Features
+from train.models.model import Model
+from train.models.reference import ReferenceCaptioner
 
 COMMONEST = 256  # words that are kept in any case
 MOST_IMAGES = 20_000

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from runtime.vocabulary import STOP, Vocabulary
 from train.datasets import Example
-from train.features import UPSIDE_DOWN
+from train.inputs.features import UPSIDE_DOWN
+from train.inputs.words import encode
+from train.loop.recipe import Recipe
 from train.metrics import CiderReward
-from train.recipe import Recipe
-from train.words import encode
 
 IGNORED = -100  # a target past the caption's end. Id 0 cannot pad: it is the stop word, and a real target
 POOL = 24  # batches that are sorted by length together, so that few steps are spent on padding

@@ -11,9 +11,9 @@ from runtime.beams import Trace, first_scores, settled
 from runtime.images import Source, prepare
 from runtime.options import DEFAULT_BEAM, Search
 from runtime.result import Caption
-from train.model import Model
 from train.models.contract import widen
-from train.search import SearchStep
+from train.models.model import Model
+from train.models.search import SearchStep
 
 
 class ReferenceCaptioner:

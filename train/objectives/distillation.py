@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from train.batches import Batch
-from train.features import CachedViews
-from train.model import Model
+from train.inputs.batches import Batch
+from train.inputs.features import CachedViews
 from train.models.contract import forced
-from train.search import NEVER
+from train.models.model import Model
+from train.models.search import NEVER
 
 COARSE = 4  # features are compared on a grid this coarse, on which a crop still lines up with the whole image
 FEATURE_WEIGHT = 4.0

@@ -13,11 +13,11 @@ from torch.nn import functional
 from runtime.beams import evidence, winner
 from runtime.images import prepare
 from runtime.result import Caption
-from train.features import Features
+from train.evaluation.scoring import ScoredSplit
+from train.inputs.features import Features
 from train.metrics import Scores
-from train.model import PROTOTYPES, Model
-from train.reference import ReferenceCaptioner
-from train.scoring import ScoredSplit
+from train.models.model import PROTOTYPES, Model
+from train.models.reference import ReferenceCaptioner
 
 log = logging.getLogger("edgecap")
 FAIR = 0.5  # the CIDEr-D from which a caption counts as a fair one

@@ -9,8 +9,8 @@ import numpy as np
 from runtime.errors import EdgecapError
 from runtime.vocabulary import STOP, STOP_WORD, Vocabulary
 from train.datasets import Example
+from train.loop.recipe import Recipe
 from train.metrics import tokenize
-from train.recipe import Recipe
 
 MAX_WORDS = 100  # of one caption; training reads no further
 _BRACKETS = {f"-{side}{shape}b-" for side in "lr" for shape in "rsc"}  # how the tokenizer spells them

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from runtime.errors import EdgecapError
 from runtime.locate import CHECKPOINT
-from train import checkpoint, distributed
-from train.model import Model
+from train import checkpoint
+from train.loop import distributed
+from train.models.model import Model
 
 STATE = "resume.safetensors"
 
@@ -21,7 +22,7 @@ class Run:
     history: list[dict[str, Any]] = field(default_factory=list)  # one entry an epoch
     extras: dict[str, Tensor] = field(default_factory=dict)  # the optimiser's and the loss's own tensors
     validation: dict[str, float] | None = None  # the final scores; None until the run has finished
-    shortlist: list[int] | None = None  # see `train.shortlist`
+    shortlist: list[int] | None = None  # see `train.finishing.shortlist`
 
     @property
     def best(self) -> Path:

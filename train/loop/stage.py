@@ -9,11 +9,12 @@ from torch.optim import Optimizer
 from tqdm import tqdm
 
 from runtime.errors import EdgecapError
-from train import distributed, hardware
-from train.batches import Batch
-from train.features import CachedViews, LiveFeatures
-from train.gradients import pooled_gradients
-from train.model import Model
+from train import hardware
+from train.inputs.batches import Batch
+from train.inputs.features import CachedViews, LiveFeatures
+from train.loop import distributed
+from train.loop.gradients import pooled_gradients
+from train.models.model import Model
 
 WARM_UP = 0.08  # of an annealed stage
 NEW_WORD_RATE = 1e-2

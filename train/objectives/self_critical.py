@@ -5,12 +5,12 @@ import torch
 from torch import Tensor, nn
 
 from runtime.vocabulary import STOP
-from train.batches import Batch, Corpus
-from train.losses import cross_entropy
+from train.inputs.batches import Batch, Corpus
 from train.metrics import CiderReward
-from train.model import Model
 from train.models.contract import Decoder, widen
-from train.search import Masks
+from train.models.model import Model
+from train.models.search import Masks
+from train.objectives.cross_entropy import cross_entropy
 
 SAMPLES = 5  # per image; each one's baseline is the mean reward of the others
 ENDING = 0.02  # a word may end a caption if it does in this share of its uses

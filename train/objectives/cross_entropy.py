@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from train.batches import IGNORED, Batch
-from train.distillation import Distillation
-from train.model import Model
+from train.inputs.batches import IGNORED, Batch
 from train.models.contract import forced
+from train.models.model import Model
+from train.objectives.distillation import Distillation
 
 
 class _CrossEntropy(torch.autograd.Function):

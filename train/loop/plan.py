@@ -11,9 +11,9 @@ from runtime.files import sha256
 from runtime.locate import find_checkpoint
 from train.checkpoint import locate_checkpoint, read_tensors
 from train.datasets import Dataset
-from train.features import digest
+from train.inputs.features import digest
+from train.loop.recipe import Recipe
 from train.models import DESIGNS
-from train.recipe import Recipe
 
 FEW_IMAGES = 1000  # below this, the tuned recipe adapts
 MIN_UPDATES = 300

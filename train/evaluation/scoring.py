@@ -12,14 +12,14 @@ from runtime.errors import EdgecapError
 from runtime.options import DEFAULT_BEAM
 from runtime.result import Caption
 from train import hardware
-from train.batches import Corpus
 from train.datasets import Example
-from train.features import cached_features
-from train.losses import WordLoss
+from train.inputs.batches import Corpus
+from train.inputs.features import cached_features
+from train.loop.recipe import Recipe
 from train.metrics import References, Scores
-from train.model import Model
-from train.recipe import Recipe
-from train.reference import ReferenceCaptioner
+from train.models.model import Model
+from train.models.reference import ReferenceCaptioner
+from train.objectives.cross_entropy import WordLoss
 
 ROWS = 384  # beams searched at once
 

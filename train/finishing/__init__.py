@@ -1,0 +1,1 @@
+"""What is fitted on validation once the weights are final."""

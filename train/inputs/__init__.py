@@ -1,0 +1,1 @@
+"""What training reads: words, pictures and their cached features, in batches."""
