@@ -8,11 +8,12 @@ from click.core import ParameterSource
 
 from runtime.cli import command, threads_option
 from runtime.errors import EdgecapError
-from runtime.files import refuse_overwriting, write_json
+from runtime.files import guard_outputs, write_json
 from runtime.options import DEFAULT_BEAM, DIRECTIONS, MAX_BEAM
 from train.datasets import SPLITS, load_dataset
 from train.datasets.options import data_option, images_option
 from train.evaluation import Scoring, evaluate_results
+from train.evaluation.outcome import is_evaluation
 from train.evaluation.tables import describe
 
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -73,7 +74,7 @@ def main(
     asked: dict[Literal["meteor", "spice"], bool] = {"meteor": meteor, "spice": spice}
     scoring = Scoring(split, limit, tuple(name for name in asked if asked[name]), against, save)
     dataset, checkpoint = load_dataset(data, images), None
-    refuse_overwriting([json_file, report], [*dataset.files, results, against])
+    guard_outputs([json_file, report], [*dataset.files, results, against], is_evaluation)
     if results:
         evaluation = evaluate_results(dataset, results, scoring)
     else:
@@ -84,7 +85,6 @@ def main(
 
         torch.set_num_threads(threads or torch.get_num_threads())
         checkpoint = load_checkpoint(model)
-        refuse_overwriting([json_file, report], [checkpoint.path])
         evaluation = evaluate_checkpoint(dataset, checkpoint, beam, direction, scoring)
     click.echo(describe(evaluation))
     if json_file:

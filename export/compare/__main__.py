@@ -10,7 +10,7 @@ import click
 
 from runtime.cli import backend_option, beam_option, command, model_option, precision_option, threads_option
 from runtime.errors import EdgecapError
-from runtime.files import refuse_overwriting, write_json
+from runtime.files import guard_outputs, marked, write_json
 from runtime.locate import DEFAULT_MODEL
 from train.datasets import SPLITS, load_dataset
 from train.datasets.options import data_option, images_option
@@ -69,7 +69,7 @@ def main(
     if not (data or EXAMPLES.is_dir()):
         raise EdgecapError("the example photos come with a clone only; name a data set with --data")
     dataset, checkpoint = load_dataset(data or EXAMPLES, images), load_checkpoint(model)
-    refuse_overwriting([json_file], [*dataset.files, checkpoint.path])
+    guard_outputs([json_file], [*dataset.files, checkpoint.path], marked(b'"startup_s"', b'"cider_change"'))
     split = split or (dataset.scoring_split if data else "all")
     examples = dataset.split(split)[:limit]
     bundle = current_bundle(checkpoint, model or DEFAULT_MODEL, dataset if data else None)

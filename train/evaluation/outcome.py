@@ -1,14 +1,21 @@
 """What an evaluation finds."""
 
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
+from runtime.files import marked
 from train.datasets import Example
 from train.evaluation.diagnostics import Calibration
 from train.metrics import Scores
 
 WITH_INTERVAL = ("bleu4", "cider")
 BLEUS = ("bleu1", "bleu2", "bleu3", "bleu4")
+
+
+def is_evaluation(path: Path) -> bool:
+    """Whether a file is the JSON or the report of an earlier evaluation."""
+    return marked(b'"split": "', b'"ill_formed": ')(path) or marked(b": edgecap report</title>")(path)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Literal
 
 from runtime.errors import EdgecapError
-from runtime.files import refuse_overwriting
+from runtime.files import guard_outputs, marked
 from train.datasets import Dataset, Example
 from train.evaluation.coco import read_results, write_references, write_results
 from train.evaluation.diagnostics import is_ill_formed
@@ -69,7 +69,7 @@ class Scorer:
         if self.scoring.save:
             name = "-".join(filter(None, ["results", direction, f"beam{beam}" if beam else None]))
             results, annotations = self.scoring.save / f"{name}.json", self.scoring.save / "references.json"
-            refuse_overwriting([results, annotations], self._inputs)
+            guard_outputs([results, annotations], self._inputs, marked(b'"image_id": ', b'"caption": '))
             write_references(annotations, self.examples)
             write_results(results, self.examples, captions)
         scores, against = references.score(captions), {}

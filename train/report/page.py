@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from runtime.files import refuse_overwriting, replacing
+from runtime.files import guard_outputs, writing
 from train.corpus import corpus_statistics
 from train.datasets import Dataset
 from train.evaluation import Evaluation
 from train.evaluation.diagnostics import is_ill_formed
+from train.evaluation.outcome import is_evaluation
 from train.evaluation.tables import tables
 from train.loop.recipe import Recipe
 from train.report.charts import beam_chart, history_chart
@@ -28,7 +29,7 @@ def write_report(
     path: Path, dataset: Dataset, evaluation: Evaluation, checkpoint: "Checkpoint | None" = None
 ) -> None:
     """The images are shown with the captions of the evaluation's first row."""
-    refuse_overwriting([path], [*dataset.files, checkpoint.path if checkpoint else None])
+    guard_outputs([path], dataset.files, is_evaluation)
     row, rater = evaluation.rows[0], rater_for(dataset)
     training = checkpoint.training if checkpoint else {}
     options, history = training.get("options", {}), training.get("history", [])
@@ -62,6 +63,6 @@ def write_report(
         classes=[(n, name, [s for s in ranked if rater.rate(s.cider) == n]) for n, name in CLASSES.items()],
         sheets=checkpoint and attention_sheets(checkpoint.model, samples, row),
     )
-    with replacing(path) as temporary:
+    with writing(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
     log.info("Report: %s", path)
