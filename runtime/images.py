@@ -4,18 +4,22 @@ import io
 import os
 import struct
 from contextlib import suppress
-from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from runtime.errors import ImageError
 
 Source = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 MAX_PIXELS = 250_000_000  # above a phone's 200 megapixels
+_TOO_LARGE = f"above the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
+# Pillow has one limit for the whole process. Its default is raised to ours; a program's own choice stays.
+if Image.MAX_IMAGE_PIXELS == 2**30 // 12:
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 
 # Only these decoders see a user's bytes: Pillow has others that start outside programs.
 FORMATS = {
@@ -32,6 +36,7 @@ FORMATS = {
 }
 SUFFIXES = frozenset(suffix for suffixes in FORMATS.values() for suffix in suffixes)
 
+_HAS_AVIF = find_spec("PIL.AvifImagePlugin") is not None
 _HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
 _TURNS = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -90,35 +95,23 @@ def _from_array(pixels: np.ndarray) -> Image.Image:
 
 
 def _identify(file: IO[bytes]) -> Image.Image:
-    """Read the header. `Image.open` refuses 200 megapixels unless a process-wide limit is lifted."""
+    """Read the header."""
     head = file.read(16)
     if not head:
         raise ImageError("the file is empty")
-    if head[4:11] in _HEIF_BRANDS:
+    heif = head[4:11] in _HEIF_BRANDS
+    if heif:
         _register_heif()
-    for name in FORMATS:
-        if name not in Image.OPEN:
-            _register_formats(every=name != "JPEG")
-        factory, accepts = Image.OPEN.get(name, (None, None))
-        if factory and accepts and accepts(head) == 1:  # a string is a reason for refusing
-            file.seek(0)
-            image = factory(file, "")
-            if image.width * image.height > MAX_PIXELS:
-                raise ImageError(
-                    f"{image.width} x {image.height} pixels is above the limit of "
-                    f"{MAX_PIXELS // 10**6} megapixels; scale the image down"
-                )
-            return image
-    raise ImageError(f"not an image in a format that can be read here ({', '.join(FORMATS)})")
-
-
-@cache
-def _register_formats(every: bool) -> None:
-    """A folder of JPEGs does not wait for every other decoder to be imported."""
-    if every:
-        Image.init()
-    else:
-        Image.preinit()
+    formats = [name for name in FORMATS if (name != "HEIF" or heif) and (name != "AVIF" or _HAS_AVIF)]
+    try:
+        image = Image.open(file, formats=formats)
+    except UnidentifiedImageError as error:
+        raise ImageError(f"not an image in a format that can be read here ({', '.join(FORMATS)})") from error
+    except Image.DecompressionBombError as error:
+        raise ImageError(f"the image is {_TOO_LARGE}") from error
+    if image.width * image.height > MAX_PIXELS:
+        raise ImageError(f"{image.width} x {image.height} pixels is {_TOO_LARGE}")
+    return image
 
 
 def _register_heif() -> None:
@@ -126,8 +119,7 @@ def _register_heif() -> None:
         from pillow_heif import register_heif_opener
     except ImportError as error:
         raise ImageError("HEIC photos need one more package: pip install pillow-heif") from error
-    if "HEIF" not in Image.OPEN:
-        register_heif_opener()
+    register_heif_opener()
 
 
 def _decode(image: Image.Image) -> Image.Image:

@@ -152,10 +152,12 @@ def test_a_damaged_byte_gives_pixels_or_an_image_error(kind, place, value):
         assert "\n" not in str(error)
 
 
-def test_a_small_file_that_declares_an_enormous_picture_is_refused():
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("side", [16_000, 60_000])
+def test_a_small_file_that_declares_an_enormous_picture_is_refused(side):
     content = encoded(PHOTO)
-    header = b"IHDR" + struct.pack(">II", 60_000, 60_000) + content[24:29]
-    with pytest.raises(ImageError, match=r"60000 x 60000 .* 250 megapixels"):
+    header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
+    with pytest.raises(ImageError, match="limit of 250 megapixels"):
         prepare(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:], SIZE)
 
 
