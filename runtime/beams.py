@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runtime.errors import ImageError
-from runtime.result import Caption
+from runtime.result import UNSTATED_UNSURE_BELOW, Caption
 from runtime.vocabulary import STOP, Vocabulary, sentence
 
 
@@ -89,6 +89,7 @@ class Phrasing:
     evidence_weights: Sequence[float]
     grid: int
     sentinel: bool
+    unsure_below: float | None = None  # as the model states it, if it does
 
     def caption(self, traces: Iterable[Trace], prior: float) -> Caption | ImageError:
         """`prior` is the image's own part of the confidence, as a logit."""
@@ -106,7 +107,10 @@ class Phrasing:
             attention = weights[:, : self.grid**2].reshape(-1, self.grid, self.grid)
             grounding = 1 - weights[:, -1] if self.sentinel else None
         confidence = (1 + math.tanh(logit / 2)) / 2
-        return Caption(sentence(words), confidence, best.score, not best.ended, words, attention, grounding)
+        threshold = UNSTATED_UNSURE_BELOW if self.unsure_below is None else self.unsure_below
+        return Caption(
+            sentence(words), confidence, best.score, not best.ended, words, attention, grounding, threshold
+        )
 
     def captions(self, traces: Iterable[Iterable[Trace]], priors: Iterable[float]) -> list[Caption]:
         """A caption for each image, or the first one's error."""

@@ -1,5 +1,6 @@
 import io
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -13,10 +14,10 @@ from click.testing import CliRunner
 from PIL import Image, ImageSequence
 
 from runtime import BackendError, BundleError, Captioner, EdgecapError, ImageError
-from runtime.beams import Trace
+from runtime.beams import Phrasing, Trace
 from runtime.bundle import Bundle, manifest_digest
 from runtime.check import main as check
-from runtime.vocabulary import sentence
+from runtime.vocabulary import Vocabulary, sentence
 from tests.pictures import picture
 
 IMAGES, TRUTH = zip(*(picture(index) for index in range(8)), strict=True)
@@ -87,6 +88,14 @@ def test_a_nan_never_becomes_a_caption(bundle):
     )
     assert isinstance(phrasing.caption([Trace([[1], [0]], [[0], [0]], [np.nan])], 0.0), ImageError)
     assert isinstance(phrasing.caption([Trace([[1], [0]], [[0], [0]], [-1.0])], np.nan), ImageError)
+
+
+@pytest.mark.parametrize(("stated", "unsure"), [(0.5, True), (0.0, False), (None, False)])
+def test_a_caption_is_unsure_by_its_models_own_threshold(stated, unsure):
+    phrasing = Phrasing(Vocabulary(("_", "dog")), 0.0, (0, 0), 0, False, stated)
+    caption = phrasing.caption([Trace([[1], [0]], [[0], [0]], [-1.0])], math.log(0.4 / 0.6))
+    assert (caption.confidence, caption.unsure) == (pytest.approx(0.4), unsure)
+    assert (str(caption), caption.marked) == ("dog", "unsure: dog" if unsure else "dog")
 
 
 def test_clitics_are_joined_again():
