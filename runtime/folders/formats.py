@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from runtime.errors import ImageError
+from runtime.folders.drafts import draft_hash
 from runtime.folders.image_ids import ImageIds
 from runtime.folders.walk import Photo
 from runtime.result import Caption
@@ -36,7 +37,7 @@ class Text(Format):
     def record(self, photo: Photo, result: Caption | ImageError) -> bytes:
         if isinstance(result, ImageError):
             return b""
-        return f"{one_line(photo.path)}\t{one_line(result.text)}\n".encode(errors="surrogateescape")
+        return f"{one_line(photo.path)}\t{one_line(result.marked)}\n".encode(errors="surrogateescape")
 
 
 class JsonLines(Format):
@@ -46,18 +47,20 @@ class JsonLines(Format):
         if isinstance(result, ImageError):
             return _json({"path": photo.path, "error": str(result)}) + b"\n"
         fields = {"path": photo.path, "caption": result.text, "confidence": round(result.confidence, 4)}
+        fields |= {"unsure": result.unsure, "draft": draft_hash(result.text)}
         return _json(fields | {"cut_off": True} if result.cut_off else fields) + b"\n"
 
 
 class Csv(Format):
     name, suffix = "csv", ".csv"
-    header = b"path,caption,confidence,error\r\n"
+    header = b"path,caption,confidence,error,unsure,draft\r\n"
 
     def record(self, photo: Photo, result: Caption | ImageError) -> bytes:
         if isinstance(result, ImageError):
-            cells = [photo.path, "", "", str(result)]
+            cells = [photo.path, "", "", str(result), "", ""]
         else:
             cells = [photo.path, result.text, f"{result.confidence:.4f}", ""]
+            cells += [str(result.unsure).lower(), draft_hash(result.text)]
         row = io.StringIO()
         # Spreadsheets run a cell that starts with one of these as a formula.
         csv.writer(row).writerow(f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell for cell in cells)
@@ -82,7 +85,8 @@ class Coco(Format):
         image_id = self._ids.of(photo.location)
         if image_id in self._shared:
             image_id = os.path.join(os.curdir, photo.path) if photo.path == photo.name else photo.path
-        return _json({"image_id": image_id, "caption": result.text})
+        fields = {"image_id": image_id, "caption": result.text}
+        return _json(fields | {"unsure": result.unsure, "draft": draft_hash(result.text)})
 
 
 FORMATS: dict[str, type[Format]] = {kind.name: kind for kind in (Text, JsonLines, Csv, Coco)}

@@ -18,18 +18,19 @@ from tests.runtime.folders.colours import ColourCaptioner, paint, run
         ("text", "a.jpg\ta red\nc.jpg\ta blue\n"),
         (
             "jsonl",
-            '{"path": "a.jpg", "caption": "a red", "confidence": 0.5}\n'
+            '{"path": "a.jpg", "caption": "a red", "confidence": 0.5, "unsure": false, "draft": "da3001a59"}\n'
             '{"path": "b.jpg", "error": "the file is empty"}\n'
-            '{"path": "c.jpg", "caption": "a blue", "confidence": 0.5}\n',
+            '{"path": "c.jpg", "caption": "a blue", "confidence": 0.5, "unsure": false, "draft": "dd768a4f5"}\n',
         ),
         (
             "csv",
-            "path,caption,confidence,error\r\na.jpg,a red,0.5000,\r\n"
-            "b.jpg,,,the file is empty\r\nc.jpg,a blue,0.5000,\r\n",
+            "path,caption,confidence,error,unsure,draft\r\na.jpg,a red,0.5000,,false,da3001a59\r\n"
+            "b.jpg,,,the file is empty,,\r\nc.jpg,a blue,0.5000,,false,dd768a4f5\r\n",
         ),
         (
             "coco",
-            '[\n{"image_id": "a.jpg", "caption": "a red"},\n{"image_id": "c.jpg", "caption": "a blue"}\n]\n',
+            '[\n{"image_id": "a.jpg", "caption": "a red", "unsure": false, "draft": "da3001a59"},\n'
+            '{"image_id": "c.jpg", "caption": "a blue", "unsure": false, "draft": "dd768a4f5"}\n]\n',
         ),
     ],
 )
