@@ -9,7 +9,7 @@ import onnx
 from export.graph import Graph
 from runtime.backends.onnx_runtime import ort, session_options
 from runtime.beams import first_scores
-from runtime.bundle import ENCODER
+from runtime.manifest import ENCODER
 from train.models.model import Model
 from train.models.reference import ReferenceCaptioner
 

@@ -1,12 +1,12 @@
 """From a checkpoint to a verified bundle."""
 
-import json
 import logging
 import os
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +15,32 @@ import numpy as np
 from export.activations import record_feeds
 from export.fp16 import to_fp16
 from export.graph import Graph
-from export.int8 import int8_encoder, int8_step, saturation_test
+from export.int8.products import int8_encoder, int8_step, saturation_test
+from export.int8.shortlist import shortlisted_steps
 from export.rewrites import rewrite
-from export.shortlist import shortlisted_steps
 from export.tracing import trace
 from export.verification import MOST_LOSS, TOLERANCE, Validation, probe_pixels, record_probes
 from runtime.backends import open_backend
 from runtime.backends.onnx_runtime import ort
-from runtime.bundle import ENCODER, FORMAT, PROBES, SATURATION, Bundle, graph_file, manifest_digest
+from runtime.bundle import Bundle
 from runtime.errors import EdgecapError, ImageError
 from runtime.files import sha256
 from runtime.images import prepare
 from runtime.locate import MANIFEST, SHIPPED_CHECKPOINTS
+from runtime.manifest import (
+    ENCODER,
+    PROBES,
+    SATURATION,
+    Attention,
+    DecoderGraph,
+    File,
+    ImageInput,
+    Manifest,
+    Precision,
+    SearchSettings,
+    SourceCheckpoint,
+    graph_file,
+)
 from runtime.options import DEFAULT_BEAM, PRECISIONS
 from runtime.probes import check_probes
 from train.checkpoint import Checkpoint
@@ -65,8 +79,7 @@ def export_bundle(
         graphs, decoders = trace(model)
         for graph in graphs.values():
             rewrite(graph)
-        manifest = _manifest(checkpoint, out, decoders)
-        manifest["calibrated"] = dataset is not None
+        manifest = _manifest(checkpoint, out, decoders, dataset is not None)
         judged = dataset.val[:validate] if dataset else ()
         validation = (
             Validation(model, judged) if len(judged) >= ENOUGH and set(precisions) != {"fp32"} else None
@@ -81,14 +94,14 @@ def export_bundle(
                     raise EdgecapError(message) from error
                 log.warning("%s is left out, because it does not agree with PyTorch: %s", precision, error)
                 shutil.rmtree(folder / precision, ignore_errors=True)
-                manifest["precisions"].pop(precision, None)
-        _seal(folder, manifest)
+                manifest.precisions.pop(precision, None)
+        seal(folder, manifest)
     return Bundle.open(out)
 
 
 def _add_precision(
     folder: Path,
-    manifest: dict[str, Any],
+    manifest: Manifest,
     precision: str,
     graphs: dict[str, Graph],
     validation: Validation | None,
@@ -98,21 +111,19 @@ def _add_precision(
         (folder / SATURATION).write_bytes(saturation_test())
     for name, graph in graphs.items():
         (folder / graph_file(precision, name)).write_bytes(graph.model().SerializeToString())
-    manifest["precisions"][precision] = entry = {
-        "float": "float16" if precision == "fp16" else "float32",
-        "tolerance": TOLERANCE[precision],
-        "default": precision != "int8",
-        "validation_loss": None,
-    }
-    agreement = check_probes(open_backend(_seal(folder, manifest), "cpu", precision, DEFAULT_BEAM))
+    entry = Precision(
+        TOLERANCE[precision], precision != "int8", None, "float16" if precision == "fp16" else "float32"
+    )
+    manifest.precisions[precision] = entry
+    agreement = check_probes(open_backend(seal(folder, manifest), "cpu", precision, DEFAULT_BEAM))
     if agreement.failure:
         raise EdgecapError(str(agreement))
     log.info("%s: %s", precision, agreement)
     if validation and precision != "fp32":
         with _quietly():
             loss = validation.loss(folder, precision)
-        entry |= {"default": loss <= MOST_LOSS, "validation_loss": loss}
-        verdict = "" if entry["default"] else ", so it is not a default"
+        manifest.precisions[precision] = replace(entry, default=loss <= MOST_LOSS, validation_loss=loss)
+        verdict = "" if loss <= MOST_LOSS else ", so it is not a default"
         log.info("%s changes CIDEr on validation by %+.1f%s", precision, -100 * loss, verdict)
     elif precision == "int8":
         log.info("int8 is not the default: judging it takes --data with %d validation images", ENOUGH)
@@ -155,41 +166,38 @@ def _calibration(dataset: Dataset, size: int) -> np.ndarray:
     return np.stack(images)
 
 
-def _manifest(checkpoint: Checkpoint, out: Path, decoders: list[dict[str, Any]]) -> dict[str, Any]:
+def _manifest(
+    checkpoint: Checkpoint, out: Path, decoders: list[dict[str, Any]], calibrated: bool
+) -> Manifest:
     model, source = checkpoint.model, checkpoint.path.resolve()
     config, first = model.config, model.decoders[0]
     findable = SHIPPED_CHECKPOINTS.resolve() not in source.parents and source.anchor == out.resolve().anchor
-    return {
-        "format": FORMAT,
-        "name": checkpoint.name,
-        "checkpoint": {
-            "sha256": sha256(source),
-            "path": os.path.relpath(source, out.resolve()) if findable else None,
-        },
-        "image": {"size": config.encoder.size, "colour": "rgb", "resize": "squash", "filter": "bicubic"},
-        "search": {
-            "beam": DEFAULT_BEAM,
-            "max_steps": config.max_steps,
-            "length_penalty": config.length_penalty,
-        },
-        "encoder_gflops": round(model.encoder.gflops(), 2),
-        "evidence_weights": model.confidence.evidence_weights.tolist(),
-        "attention": {"grid": config.encoder.grid, "sentinel": first.sentinel} if first.attends else None,
-        "decoders": decoders,
-        "precisions": {},
-        "files": {},
-        "vocabulary": model.vocabulary.words,
-    }
+    return Manifest(
+        name=checkpoint.name,
+        checkpoint=SourceCheckpoint(
+            sha256(source), os.path.relpath(source, out.resolve()) if findable else None
+        ),
+        image=ImageInput(config.encoder.size),
+        search=SearchSettings(DEFAULT_BEAM, config.max_steps, config.length_penalty),
+        encoder_gflops=round(model.encoder.gflops(), 2),
+        evidence_weights=model.confidence.evidence_weights.tolist(),
+        attention=Attention(config.encoder.grid, first.sentinel) if first.attends else None,
+        decoders=[DecoderGraph(**decoder) for decoder in decoders],
+        precisions={},
+        calibrated=calibrated,
+        files={},
+        vocabulary=list(model.vocabulary.words),
+        unsure_below=getattr(config, "unsure_below", None),
+    )
 
 
-def _seal(folder: Path, manifest: dict[str, Any]) -> Bundle:
-    files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != MANIFEST)
-    manifest["files"] = {
-        path.relative_to(folder).as_posix(): {"bytes": path.stat().st_size, "sha256": sha256(path)}
-        for path in files
+def seal(folder: Path, manifest: Manifest) -> Bundle:
+    """Write the manifest, with the hashes of its files as they are now."""
+    files = {
+        name: File((folder / name).stat().st_size, sha256(folder / name))
+        for name in sorted(manifest.needed_files())
     }
-    manifest["digest"] = manifest_digest(manifest)
-    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+    (folder / MANIFEST).write_text(replace(manifest, files=files).text(), encoding="utf-8")
     return Bundle.open(folder)
 
 

@@ -41,9 +41,7 @@ def main(
         load_checkpoint(model), out, dataset, () if "auto" in precision else precision, validate
     )
     for name in bundle.precisions:
-        size = sum(
-            file["bytes"] for path, file in bundle.manifest["files"].items() if path.startswith(f"{name}/")
-        )
+        size = sum(file.bytes for path, file in bundle.manifest.files.items() if path.startswith(f"{name}/"))
         click.echo(f"{bundle.path / name}  {size / 1e6:.1f} MB")
 
 

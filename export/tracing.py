@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from export.graph import OPSET, Graph
-from runtime.bundle import ENCODER
+from runtime.manifest import ENCODER
 from train.models.contract import widen
 from train.models.model import Model
 from train.models.search import SearchStep

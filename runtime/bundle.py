@@ -6,7 +6,6 @@ import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from runtime.beams import Phrasing
 from runtime.errors import BundleError
@@ -20,101 +19,100 @@ from runtime.locate import (
     find_bundle,
     find_checkpoint,
 )
+from runtime.manifest import FORMAT, Attention, DecoderGraph, Manifest, Precision, manifest_digest
 from runtime.options import DEFAULT_BEAM, Search
 from runtime.vocabulary import Vocabulary
 
 log = logging.getLogger("edgecap")
-FORMAT = 1
-ENCODER, PROBES, SATURATION = "encoder", "probes.npz", "int8/saturation.onnx"
 _REMEDY = "copy the bundle again, or export it again"
 
 
-def manifest_digest(manifest: dict[str, Any]) -> str:
-    """Over the content, not the bytes, so that changed line endings do no harm."""
-    content = {key: value for key, value in manifest.items() if key != "digest"}
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-def graph_file(precision: str, graph: str) -> str:
-    return f"{precision}/{graph}.onnx"
+def read_manifest(folder: Path) -> Manifest:
+    file = folder / MANIFEST
+    try:
+        content = json.loads(file.read_bytes())
+        if content["format"] > FORMAT:
+            raise BundleError(
+                f"{file} has format {content['format']}, newer than this edgecap reads; upgrade edgecap"
+            )
+        if content["digest"] != manifest_digest(content):
+            raise BundleError(f"{file} has been altered; {_REMEDY}")
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise BundleError(f"{file} is damaged, or is not an edgecap manifest; {_REMEDY}") from error
+    try:
+        return Manifest.parse(content)
+    except ValueError as error:
+        raise BundleError(f"{file} is damaged: {error}; {_REMEDY}") from error
 
 
 @dataclass(frozen=True)
 class Bundle:
     path: Path
-    manifest: dict[str, Any]
+    manifest: Manifest
 
     @classmethod
     def open(cls, path: Path) -> "Bundle":
-        file = path / MANIFEST
-        try:
-            manifest = json.loads(file.read_bytes())
-            if manifest["format"] > FORMAT:
-                raise BundleError(
-                    f"{file} has format {manifest['format']}, newer than this edgecap reads; upgrade edgecap"
-                )
-            if manifest["digest"] != manifest_digest(manifest):
-                raise BundleError(f"{file} has been altered; {_REMEDY}")
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise BundleError(f"{file} is damaged, or is not an edgecap manifest; {_REMEDY}") from error
-        for name, entry in manifest["files"].items():
+        manifest = read_manifest(path)
+        for name, file in manifest.files.items():
             if not (path / name).is_file():
                 raise BundleError(f"{path / name} is missing; {_REMEDY}")
-            if (path / name).stat().st_size != entry["bytes"]:
+            if (path / name).stat().st_size != file.bytes:
                 raise BundleError(f"{path / name} has been altered or cut short; {_REMEDY}")
         return cls(path, manifest)
 
     def read(self, name: str) -> bytes:
         """A file's content, checked against its hash."""
         content = (self.path / name).read_bytes()
-        if hashlib.sha256(content).hexdigest() != self.manifest["files"][name]["sha256"]:
+        if hashlib.sha256(content).hexdigest() != self.manifest.files[name].sha256:
             raise BundleError(f"{self.path / name} has been altered; {_REMEDY}")
         return content
 
     @property
     def name(self) -> str:
-        return self.manifest["name"]
+        return self.manifest.name
 
     @property
     def size(self) -> int:
-        return self.manifest["image"]["size"]
+        return self.manifest.image.size
 
     @property
-    def decoders(self) -> list[dict[str, Any]]:
-        return self.manifest["decoders"]
+    def decoders(self) -> list[DecoderGraph]:
+        return self.manifest.decoders
 
     @property
-    def precisions(self) -> dict[str, dict[str, Any]]:
-        return self.manifest["precisions"]
+    def precisions(self) -> dict[str, Precision]:
+        return self.manifest.precisions
 
     @property
     def graphs(self) -> list[str]:
-        return [ENCODER, *(decoder["graph"] for decoder in self.decoders)]
+        return self.manifest.graphs
 
     @property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(tuple(self.manifest["vocabulary"]))
+        return Vocabulary(tuple(self.manifest.vocabulary))
 
     def search(self, beam: int = DEFAULT_BEAM, direction: str = "combined") -> Search:
-        stored = self.manifest["search"]
-        return Search(beam, stored["max_steps"], stored["length_penalty"], direction)
+        return Search(beam, self.manifest.search.max_steps, self.manifest.search.length_penalty, direction)
 
     def phrasing(self) -> Phrasing:
-        attention = self.manifest["attention"] or {"grid": 0, "sentinel": False}
-        weights = self.manifest["evidence_weights"]
+        manifest, attention = self.manifest, self.manifest.attention or Attention(0, False)
         return Phrasing(
-            self.vocabulary, self.search().length_penalty, weights, attention["grid"], attention["sentinel"]
+            self.vocabulary,
+            manifest.search.length_penalty,
+            manifest.evidence_weights,
+            attention.grid,
+            attention.sentinel,
         )
 
     @property
     def source(self) -> Path | None:
         """The checkpoint that this was exported from, if it is still in its place."""
-        relative = self.manifest["checkpoint"]["path"]
+        relative = self.manifest.checkpoint.path
         file = Path(os.path.normpath(self.path.resolve() / relative)) if relative else None
         return file if file and file.is_file() else None
 
     def made_from(self, checkpoint: Path) -> bool:
-        return sha256(checkpoint) == self.manifest["checkpoint"]["sha256"]
+        return sha256(checkpoint) == self.manifest.checkpoint.sha256
 
 
 def load_bundle(model: str | Path | None = None) -> Bundle:

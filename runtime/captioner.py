@@ -40,11 +40,11 @@ class Captioner:
             raise EdgecapError(f"threads must be 1 or more, not {threads}")
         self.bundle = load_bundle(Path(model) if isinstance(model, os.PathLike) else model)
         search = self.bundle.search(beam, direction)
-        search.decoders([decoder["reversed"] for decoder in self.bundle.decoders])
+        search.decoders([decoder.reversed for decoder in self.bundle.decoders])
         chosen = choose_backend(self.bundle, backend, precision, beam, threads)
         self.backend, self.precision, self.threads = chosen.name, chosen.precision, chosen.threads
-        self.size, self.has_attention = self.bundle.size, self.bundle.manifest["attention"] is not None
-        digest = self.bundle.manifest["digest"][:12]
+        self.size, self.has_attention = self.bundle.size, self.bundle.manifest.attention is not None
+        digest = self.bundle.manifest.digest[:12]
         self.fingerprint = f"{self.bundle.name}-{digest}-{self.precision}-beam{beam}-{direction}"
         self._lanes, self._phrasing = Lanes(chosen, search), self.bundle.phrasing()
 

@@ -26,7 +26,7 @@ def check(
     bundle: Bundle, backend: str = "auto", precision: str = "auto", threads: int | None = None
 ) -> Iterator[Finding]:
     """Check every file's hash, then run the probes on each backend and precision asked for."""
-    for file in bundle.manifest["files"]:
+    for file in bundle.manifest.files:
         bundle.read(file)
     for name in BACKENDS if backend == "auto" else [backend]:
         for each in (precision == "auto" and precisions_for(bundle, name)) or [precision]:

@@ -1,13 +1,12 @@
 """The decoding loop, for every backend. The search is in the step graph; the host launches and reads back."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from runtime.backends.interface import Backend, Buffer, Call, Lane
 from runtime.beams import Trace, first_scores, settled
-from runtime.bundle import ENCODER
+from runtime.manifest import ENCODER, DecoderGraph
 from runtime.options import Search
 
 ENCODER_ROWS = 4  # images through a CPU's encoder at a time, so that activations stay in its cache
@@ -17,23 +16,21 @@ class Steps:
     """One decoder's buffers, and its step graph bound to them. Step t reads slot t and writes slot t + 1."""
 
     def __init__(
-        self, lane: Lane, described: dict[str, Any], capacity: int, search: Search, real: str, start: int
+        self, lane: Lane, described: DecoderGraph, capacity: int, search: Search, real: str, start: int
     ):
-        self.memory, self.engine = lane.memory, lane.engines[described["graph"]]
-        self.graph, self.reversed, self.search = described["graph"], described["reversed"], search
+        self.memory, self.engine = lane.memory, lane.engines[described.graph]
+        self.graph, self.reversed, self.search = described.graph, described.reversed, search
         beams, steps, allocate = (capacity, search.beam), search.max_steps, lane.memory.allocate
         self.token = allocate(beams, "int64", copied=True, slots=steps + 1)
         self.score = allocate(beams, "float32", copied=True, slots=steps + 1)
         self.parent = allocate(beams, "int64", copied=True, slots=steps)
-        regions = described["attention"]
+        regions = described.attention
         self.attention = (
             allocate((*beams, regions), real, copied=capacity == 1, slots=steps) if regions else None
         )
         # States take turns in two slots.
-        self.state = {
-            name: allocate((*beams, size), real, slots=2) for name, size in described["state"].items()
-        }
-        self.image = {name: allocate((capacity, *shape), real) for name, shape in described["memory"].items()}
+        self.state = {name: allocate((*beams, size), real, slots=2) for name, size in described.state.items()}
+        self.image = {name: allocate((capacity, *shape), real) for name, shape in described.memory.items()}
         self.token.host[0], self.score.host[0] = start, first_scores(*beams)
         self.memory.upload(self.token[0])
         self.memory.upload(self.score[0])
@@ -106,7 +103,7 @@ class Decoding:
     def __init__(self, backend: Backend, capacity: int, search: Search) -> None:
         bundle, lane = backend.bundle, backend.lane(capacity)
         self.memory, self.encoder = lane.memory, lane.engines[ENCODER]
-        real, start = bundle.precisions[backend.precision]["float"], bundle.vocabulary.start
+        real, start = bundle.precisions[backend.precision].float, bundle.vocabulary.start
         self.steps = [Steps(lane, described, capacity, search, real, start) for described in bundle.decoders]
         self.chosen = search.decoders([steps.reversed for steps in self.steps])
         self.pixels = lane.memory.allocate((capacity, bundle.size, bundle.size, 3), "uint8", copied=True)

@@ -8,8 +8,8 @@ import numpy as np
 
 from runtime.backends.interface import Backend
 from runtime.beams import first_scores, winner
-from runtime.bundle import PROBES
 from runtime.decode import Decoding, Steps
+from runtime.manifest import PROBES
 from runtime.options import DEFAULT_BEAM
 
 TIE = 1e-4  # two captions this close in score may come out in either order
@@ -36,7 +36,7 @@ def check_probes(backend: Backend, capacity: int = 1) -> Agreement:
     with np.load(io.BytesIO(bundle.read(PROBES))) as stored:
         probes = dict(stored)
     decoding = Decoding(backend, capacity, search)
-    tolerance = bundle.precisions[backend.precision]["tolerance"]
+    tolerance = bundle.precisions[backend.precision].tolerance
     exact = backend.precision == "fp32"
     error, equal, failure = 0.0, 0, None
     for probe, pixels in enumerate(probes["pixels"]):

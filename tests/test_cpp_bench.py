@@ -9,8 +9,8 @@ from PIL import ExifTags, Image
 
 from runtime import Captioner
 from runtime.backends.nvidia import why_no_gpu
-from runtime.bundle import manifest_digest
 from runtime.images import prepare
+from runtime.manifest import manifest_digest
 from tests.cpp_program import ROOT, cpp_bench  # noqa: F401
 from tests.pictures import SIZE
 from train.models import DESIGNS

@@ -75,7 +75,7 @@ def current_bundle(checkpoint: Checkpoint, model: str, dataset: Dataset | None) 
         except BundleError as error:
             log.warning("%s", error)
             continue
-        if bundle.made_from(checkpoint.path) and (bundle.manifest["calibrated"] or dataset is None):
+        if bundle.made_from(checkpoint.path) and (bundle.manifest.calibrated or dataset is None):
             log.info("Bundle: %s", path)
             return bundle
     log.info("Exporting %s, because no bundle is up to date with this checkpoint and data", local)

@@ -4,14 +4,14 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from export.compare.contenders import Entry, Setting
 from export.compare.loading import read_ahead
 from runtime.beams import Trace, first_scores, settled
-from runtime.bundle import ENCODER, Bundle
+from runtime.bundle import Bundle
+from runtime.manifest import ENCODER, DecoderGraph
 from runtime.result import Caption
 
 Run = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]
@@ -88,15 +88,13 @@ class PlainPeer:
             }
         graphs, score = self.loaded[batch], first_scores(batch, self.search.beam)
         started = graphs[ENCODER]({"pixels": pixels, "score": score})
-        traces = [self._search(graphs[one["graph"]], one, started, score) for one in self.bundle.decoders]
+        traces = [self._search(graphs[one.graph], one, started, score) for one in self.bundle.decoders]
         return self.phrasing.captions(zip(*traces, strict=True), started["prior"][:, 0].tolist())
 
     def _search(
-        self, step: Run, decoder: dict[str, Any], started: Mapping[str, np.ndarray], score: np.ndarray
+        self, step: Run, decoder: DecoderGraph, started: Mapping[str, np.ndarray], score: np.ndarray
     ) -> list[Trace]:
-        feed = {
-            name: started[f"{decoder['graph']}_{name}"] for name in (*decoder["state"], *decoder["memory"])
-        }
+        feed = {name: started[f"{decoder.graph}_{name}"] for name in (*decoder.state, *decoder.memory)}
         (batch, beam), tokens, parents = score.shape, [], []
         token, rows = np.full(score.shape, self.phrasing.vocabulary.start), np.arange(batch)[:, None]
         for _ in range(self.search.max_steps):
@@ -109,10 +107,10 @@ class PlainPeer:
                 score[:, slot] = offers[rows[:, 0], best]
                 offers[rows[:, 0], best] = -np.inf
             parent, token = np.divmod(choice, result["words"].shape[2])
-            feed |= {name: result[f"next_{name}"][rows, parent] for name in decoder["state"]}
+            feed |= {name: result[f"next_{name}"][rows, parent] for name in decoder.state}
             tokens.append(token)
             parents.append(parent)
             if all(settled(token, self.search.length_penalty)):
                 break
         found = zip(np.stack(tokens, 1).tolist(), np.stack(parents, 1).tolist(), score.tolist(), strict=True)
-        return [Trace(*row, decoder["reversed"]) for row in found]
+        return [Trace(*row, decoder.reversed) for row in found]

@@ -21,7 +21,7 @@ def usable_cores() -> int:
 def precisions_for(bundle: Bundle, backend: str) -> list[str]:
     """The bundle's precisions that suit a backend, the one that `auto` takes first."""
     suited = [name for name in ("int8" if backend == "cpu" else "fp16", "fp32") if name in bundle.precisions]
-    return sorted(suited, key=lambda name: not bundle.precisions[name]["default"])
+    return sorted(suited, key=lambda name: not bundle.precisions[name].default)
 
 
 def open_backend(bundle: Bundle, name: str, precision: str, beam: int, threads: int | None = None) -> Backend:

@@ -4,7 +4,8 @@ import numpy as np
 
 from runtime.backends.interface import ALIGNMENT, Backend, Buffer, Engine, Lane, Memory
 from runtime.backends.onnx_runtime import SessionEngine, ort, session_options
-from runtime.bundle import ENCODER, SATURATION, Bundle, graph_file
+from runtime.bundle import Bundle
+from runtime.manifest import ENCODER, SATURATION, graph_file
 
 # A light graph on one image gains little from a second thread, and stalls when another program holds that core.
 HEAVY_GFLOPS, MOST_THREADS = 1.0, 8
@@ -39,7 +40,7 @@ class CpuBackend(Backend):
         return 1 if images == 1 else max(self.batch, super().bucket(images))
 
     def lane(self, capacity: int) -> Lane:
-        heavy = capacity == 1 and self.bundle.manifest["encoder_gflops"] >= HEAVY_GFLOPS
+        heavy = capacity == 1 and self.bundle.manifest.encoder_gflops >= HEAVY_GFLOPS
         threads = {ENCODER: min(self.threads, MOST_THREADS) if heavy else 1}
         return Lane(
             HostMemory(), {graph: self._engine(graph, threads.get(graph, 1)) for graph in self.bundle.graphs}

@@ -11,8 +11,8 @@ from runtime.backends.cuda_memory import CudaMemory
 from runtime.backends.gpu import GpuBackend
 from runtime.backends.interface import Buffer, Call, Engine
 from runtime.backends.onnx_runtime import SessionEngine, ort, session_options
-from runtime.bundle import graph_file
 from runtime.errors import BackendError
+from runtime.manifest import graph_file
 
 PROVIDER = "CUDAExecutionProvider"
 # Older releases' GatherND copies from a host buffer that is gone by the time a graph replays the copy.

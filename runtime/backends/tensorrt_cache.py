@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from runtime.backends.tensorrt_builder import Target, build, library
-from runtime.bundle import Bundle, graph_file
+from runtime.bundle import Bundle
 from runtime.files import cache_folder, replacing
+from runtime.manifest import graph_file
 
 log = logging.getLogger("edgecap")
 RECIPE = 1  # raise it when the builder's settings change
@@ -21,7 +22,7 @@ class EngineCache:
         self.folder = cache_folder("tensorrt")
 
     def path(self, graph: str) -> Path:
-        digest = self.bundle.manifest["files"][graph_file(self.precision, graph)]["sha256"]
+        digest = self.bundle.manifest.files[graph_file(self.precision, graph)].sha256
         key = self._key(RECIPE, digest, self.target.beam, self.target.profiles)
         return self.folder / f"{graph}-{self.precision}-{key}.engine"
 

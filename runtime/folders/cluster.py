@@ -132,8 +132,8 @@ class RayCaptioner:
                 "add one, or change --threads or --backend"
             )
         bundle = self._local.bundle
-        files = {name: bundle.read(name) for name in bundle.manifest["files"]}
-        files[MANIFEST] = json.dumps(bundle.manifest).encode()
+        files = {name: bundle.read(name) for name in bundle.manifest.files}
+        files[MANIFEST] = (bundle.path / MANIFEST).read_bytes()
         dataset = ray.data.from_items(chunks, override_num_blocks=len(chunks))
         dataset.context.execution_options.preserve_order = True
         dataset.context.max_consecutive_actor_init_deaths = _START_RETRIES

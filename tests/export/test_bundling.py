@@ -57,9 +57,11 @@ def test_without_data_int8_is_written_but_not_the_default(checkpoint, tmp_path):
 def test_a_precision_is_the_default_only_if_it_loses_at_most_one_cider(
     checkpoint, shapes, tmp_path, monkeypatch, loss, default
 ):
-    assert not export_bundle(checkpoint, tmp_path / "few", load_dataset(shapes), ["int8"]).precisions["int8"][
-        "default"
-    ]
+    assert (
+        not export_bundle(checkpoint, tmp_path / "few", load_dataset(shapes), ["int8"])
+        .precisions["int8"]
+        .default
+    )
     monkeypatch.setattr(bundling, "ENOUGH", 1)
     monkeypatch.setattr(bundling.Validation, "loss", lambda *_: loss)
     bundle = export_bundle(checkpoint, tmp_path / "out", load_dataset(shapes), ["fp32", "int8"])
@@ -107,7 +109,7 @@ def test_a_transformer_encoder_exports_in_every_precision(shapes, tmp_path):
         Checkpoint(tmp_path / "model.safetensors", model, {}), tmp_path / "out", load_dataset(shapes)
     )
     assert list(bundle.precisions) == ["fp32", "fp16", "int8"]
-    assert bundle.decoders[0]["attention"] == 5  # the grid and the class token
+    assert bundle.decoders[0].attention == 5  # the grid and the class token
 
 
 @pytest.mark.parametrize("design", DESIGNS)

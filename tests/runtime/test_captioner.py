@@ -15,8 +15,9 @@ from PIL import Image, ImageSequence
 
 from runtime import BackendError, BundleError, Captioner, EdgecapError, ImageError
 from runtime.beams import Phrasing, Trace
-from runtime.bundle import Bundle, manifest_digest
+from runtime.bundle import Bundle, read_manifest
 from runtime.check import main as check
+from runtime.manifest import manifest_digest
 from runtime.vocabulary import Vocabulary, sentence
 from tests.pictures import picture
 
@@ -163,9 +164,9 @@ def test_check_passes_a_good_bundle_and_fails_one_that_says_something_else(copy,
     with np.load(copy / "probes.npz") as stored:
         probes = dict(stored)
     np.savez(copy / "probes.npz", **{**probes, "tokens": np.where(probes["tokens"] > 0, 1, probes["tokens"])})
-    from export.bundling import _seal
+    from export.bundling import seal
 
-    _seal(copy, json.loads((copy / "manifest.json").read_text()))
+    seal(copy, read_manifest(copy))
     result = CliRunner().invoke(check, ["--model", str(copy), "--backend", "cpu"])
     assert result.exit_code == 1
     assert [line.split()[1:3] for line in result.stdout.splitlines()] == [

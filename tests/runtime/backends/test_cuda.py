@@ -2,7 +2,8 @@ import onnx
 import pytest
 
 from runtime.backends.onnx_runtime import ort, session_options
-from runtime.bundle import Bundle, graph_file
+from runtime.bundle import Bundle
+from runtime.manifest import graph_file
 from train.models import DESIGNS
 
 ON_THE_HOST = {"Shape", "Size", "Range", "NonZero", "If", "Loop"}

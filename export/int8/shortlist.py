@@ -10,7 +10,7 @@ from export.activations import Feed
 from export.graph import Graph
 from export.rewrites import rewrite
 from export.tracing import trace_step
-from runtime.bundle import ENCODER
+from runtime.manifest import ENCODER
 from runtime.vocabulary import STOP, Vocabulary
 from train.models.contract import Decoder
 from train.models.model import Model

@@ -6,10 +6,10 @@ from hypothesis.extra.numpy import arrays
 from onnx import TensorProto, helper
 
 from export.activations import observe
-from export.convolutions import quantise_convolutions
 from export.graph import Graph
-from export.levels import balanced
-from export.stem import TO_PLANES, widen_stem
+from export.int8.convolutions import quantise_convolutions
+from export.int8.levels import balanced
+from export.int8.stem import TO_PLANES, widen_stem
 
 random = np.random.default_rng(0)
 FEEDS = [{"pixels": random.normal(size=(1, 16, 16, 3)).astype(np.float32)} for _ in range(8)]
@@ -69,7 +69,7 @@ def test_a_huge_channel_is_evened_out_so_that_every_layer_takes_eight_bits():
 
 
 def test_late_layers_that_eight_bits_cannot_hold_stay_in_floats(monkeypatch):
-    monkeypatch.setattr("export.convolutions.even_convolutions", lambda *_: None)
+    monkeypatch.setattr("export.int8.convolutions.even_convolutions", lambda *_: None)
     assert quantised(with_outliers(1000)) == 2
 
 

@@ -5,10 +5,10 @@ import torch
 from torch import nn
 
 from export.activations import likeness, observe
-from export.channels import even_convolutions, even_products
-from export.convolutions import quantise_convolutions
+from export.int8.channels import even_convolutions, even_products
+from export.int8.convolutions import quantise_convolutions
+from export.int8.stem import pixels_as_levels
 from export.rewrites import rewrite
-from export.stem import pixels_as_levels
 from export.tracing import BATCH, _export
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 1, 32, 32, 3), np.uint8)

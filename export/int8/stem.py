@@ -4,7 +4,7 @@ import numpy as np
 from onnx import NodeProto
 
 from export.graph import Graph, attribute, attributes
-from export.levels import Quantised
+from export.int8.levels import Quantised
 
 TO_PLANES = [0, 3, 1, 2]
 

@@ -11,10 +11,10 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from export.activations import Feed, best_ranges, observe
-from export.channels import even_products
-from export.convolutions import quantise_convolutions
 from export.graph import IR_VERSION, MICROSOFT, OPSET, Graph
-from export.levels import Quantised, levels, symmetric
+from export.int8.channels import even_products
+from export.int8.convolutions import quantise_convolutions
+from export.int8.levels import Quantised, levels, symmetric
 
 SMALL = 1 << 14  # fewer weights than this are not worth a quantised product
 BLOCK = 128  # weights that share a scale, where activations are scaled at run time

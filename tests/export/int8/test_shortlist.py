@@ -1,7 +1,7 @@
 import torch
 
 from export.bundling import export_bundle
-from export.shortlist import ShortlistStep
+from export.int8.shortlist import ShortlistStep
 from export.verification import probe_pixels
 from runtime import Captioner
 from tests.pictures import COLOURS, SIZE, picture, random_model

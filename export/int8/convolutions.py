@@ -6,10 +6,10 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from export.activations import Feed, best_ranges, channel_means, likeness
-from export.channels import even_convolutions
 from export.graph import MICROSOFT, Graph, attribute, attributes
-from export.levels import Quantised, balanced, levels, symmetric
-from export.stem import pixels_as_levels, widen_stem
+from export.int8.channels import even_convolutions
+from export.int8.levels import Quantised, balanced, levels, symmetric
+from export.int8.stem import pixels_as_levels, widen_stem
 
 MOVES = ("MaxPool", "Transpose", "Reshape")  # they change no value, so they work on levels as they are
 JOINS = ("Add", "Concat")  # ONNX Runtime has each in 8 bits

@@ -1,0 +1,1 @@
+"""8-bit graphs, for ONNX Runtime on a CPU."""
