@@ -1,0 +1,20 @@
+"""What every teacher offers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+PROMPT = "Write a short caption for this photo."
+MAX_TOKENS = 32  # a longer answer is no caption
+
+
+class Teacher(Protocol):
+    name: str  # written into each record
+    batch_size: int  # photos per call; a kill loses at most one call's work
+
+    def captions(self, photos: Sequence[Path]) -> list[list[str]]:
+        """The captions of each photo, in order. An answer that was cut off is left out.
+
+        A photo that cannot be read raises `ImageError`; the others are then asked for again.
+        """
+        ...
