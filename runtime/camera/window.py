@@ -1,5 +1,6 @@
 """The window: each frame with its caption, the frame rate and the latency."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -33,6 +34,16 @@ def why_no_window() -> str | None:
     return "the display cannot be opened" if result.returncode else None
 
 
+def _prefer_system_xlib() -> None:
+    """Call this before the first window, which is when Qt connects to the X server.
+
+    OpenCV's wheel brings a libX11-xcb that is older than the system's libX11, and sets "Qt reads the events" in the
+    wrong field of it. Xlib then swallows some events; if one is the window's first exposure, it stays black for good.
+    """
+    with suppress(OSError):  # no X11 here
+        ctypes.CDLL("libX11-xcb.so.1", ctypes.RTLD_GLOBAL)
+
+
 def status_line(seen: Observation, fps: float, latency_ms: float, has_attention: bool) -> str:
     keys = "a: attention · q: quit" if has_attention else "q: quit"
     return f"{fps:.0f} fps · {latency_ms:.1f} ms · confidence {seen.confidence:.2f} · {keys}"
@@ -46,7 +57,7 @@ class Window:
         self._latencies: list[float] = []
         self._counted_from = time.perf_counter()
         self._figures = (0.0, 0.0)  # frames a second, and the worst latency among them
-        self._size: tuple[int, int] | None = None  # the opening size, until it has been set a second time
+        self._has_autosize = False
 
     def update(self, step: Step) -> None:
         if self._last and self._closed():
@@ -72,18 +83,17 @@ class Window:
     def _open(self, seen: Observation) -> None:
         height, width = seen.bgr.shape[:2]
         scale = min(1.0, LARGEST[0] / width, LARGEST[1] / height)
+        _prefer_system_xlib()
         cv2.namedWindow(TITLE, cv2.WINDOW_NORMAL | cv2.WINDOW_GUI_NORMAL)
-        cv2.imshow(TITLE, annotate(seen))
-        cv2.waitKey(1)  # the first layout sets a size of its own, so it has to come before ours
-        self._size = round(width * scale), round(height * scale)
-        cv2.resizeWindow(TITLE, *self._size)
+        cv2.resizeWindow(TITLE, round(width * scale), round(height * scale))
+        self._has_autosize = cv2.getWindowProperty(TITLE, cv2.WND_PROP_AUTOSIZE) >= 0  # never, in Cocoa
         self._counted_from = time.perf_counter()
 
     def _closed(self) -> bool:
         # Qt reports a closed window as invisible; GTK knows no visibility, and forgets the window.
         try:
-            visible = cv2.getWindowProperty(TITLE, cv2.WND_PROP_VISIBLE)
-            return visible == 0 or cv2.getWindowProperty(TITLE, cv2.WND_PROP_AUTOSIZE) < 0
+            forgotten = self._has_autosize and cv2.getWindowProperty(TITLE, cv2.WND_PROP_AUTOSIZE) < 0
+            return forgotten or cv2.getWindowProperty(TITLE, cv2.WND_PROP_VISIBLE) == 0
         except cv2.error:
             return True
 
@@ -91,9 +101,6 @@ class Window:
         self._latencies.append(seen.latency_ms)
         now = time.perf_counter()
         if now - self._counted_from >= 1:
-            if self._size:  # on a busy machine, the first layout can come after our first request
-                cv2.resizeWindow(TITLE, *self._size)
-                self._size = None
             self._figures = len(self._latencies) / (now - self._counted_from), max(self._latencies)
             self._latencies, self._counted_from = [], now
 

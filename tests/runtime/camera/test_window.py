@@ -1,13 +1,14 @@
-import io
 import os
+import re
 import shutil
 import subprocess
 import sys
 from itertools import islice
 
+import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ImageGrab
 
 from runtime.camera import window
 from runtime.camera.drawing import annotate
@@ -16,6 +17,7 @@ from runtime.camera.watch import Watch
 from tests.runtime.camera.stage import ColourCaptioner, board, read_video, wait_until
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="about X displays")
+PATIENCE = 120  # seconds; only a failure waits so long
 
 
 class Screen:
@@ -24,24 +26,18 @@ class Screen:
 
     def call(self, *command):
         environment = os.environ | {"DISPLAY": self.name}
-        return subprocess.run(command, env=environment, capture_output=True, timeout=30).stdout
+        return subprocess.run(command, env=environment, capture_output=True, timeout=PATIENCE).stdout
 
     def find_window(self):
-        return wait_until(
-            lambda: self.call("xdotool", "search", "--onlyvisible", "--name", "^edgecap$")
-        ).strip()
+        return self.call("xdotool", "search", "--sync", "--onlyvisible", "--name", "^edgecap$").strip()
 
     def shows(self, check):
-        wait_until(
-            lambda: check(
-                np.asarray(Image.open(io.BytesIO(self.call("import", "-window", "root", "png24:-"))))
-            )
-        )
+        wait_until(lambda: check(np.asarray(ImageGrab.grab(xdisplay=self.name))), PATIENCE)
 
 
 @pytest.fixture
 def screen():
-    if missing := [name for name in ("Xvfb", "xdotool", "import") if not shutil.which(name)]:
+    if missing := [name for name in ("Xvfb", "xdotool") if not shutil.which(name)]:
         pytest.skip(f"needs {', '.join(missing)}")
     command = ["Xvfb", "-displayfd", "1", "-screen", "0", "400x300x24", "-nolisten", "tcp", "-noreset"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
@@ -60,13 +56,13 @@ def amber(pixels):
 def test_the_window_shows_frames_attention_and_an_outage_and_quits_on_q(screen, camera, launch):
     process = launch(camera.url, DISPLAY=screen.name)
     handle = screen.find_window()
-    screen.shows(lambda pixels: red(pixels) > 0.35)
+    screen.shows(lambda pixels: 0.35 < red(pixels) < 0.5)  # at the frame's own size
     screen.call("xdotool", "windowfocus", "--sync", handle, "key", "a")
     screen.shows(lambda pixels: 0.02 < red(pixels) < 0.2)
     camera.die()
     screen.shows(lambda pixels: red(pixels) == 0 and amber(pixels) > 10)
     screen.call("xdotool", "key", "q")
-    assert process.communicate(timeout=30)[0].endswith("a red board\n")
+    assert process.communicate(timeout=PATIENCE)[0].endswith("a red board\n")
     assert process.returncode == 0
 
 
@@ -88,9 +84,40 @@ def test_closing_the_window_ends_the_run_with_a_playable_recording(screen, camer
     handle = screen.find_window()
     screen.shows(lambda pixels: red(pixels) > 0.35)
     screen.call(sys.executable, "-c", CLOSE_BUTTON, handle)
-    process.communicate(timeout=30)
+    process.communicate(timeout=PATIENCE)
     assert process.returncode == 0
     assert red(read_video(tmp_path / "out.mp4")[-1][..., ::-1]) > 0.35
+
+
+def test_qt_claims_its_events_through_the_systems_library_and_not_the_wheels(screen, launch, clip, tmp_path):
+    """With the wheel's, a few windows in a hundred stay black on a busy machine. The loader tells which it took."""
+    log = tmp_path / "loader"
+    process = launch(clip, "--frames", 1, DISPLAY=screen.name, LD_DEBUG="bindings", LD_DEBUG_OUTPUT=str(log))
+    process.communicate(timeout=PATIENCE)
+    bindings = log.with_suffix(f".{process.pid}").read_text()
+    assert re.findall(r" to \S*/(\S+) .*`XSetEventQueueOwner'", bindings) == ["libX11-xcb.so.1"]
+
+
+@pytest.mark.parametrize(
+    ("while_open", "once_closed"),
+    [((1, 0), (0, -1)), ((-1, 0), (-1, -1)), ((1, -1), (0, -1))],
+    ids=["Qt", "GTK", "Cocoa"],
+)
+def test_each_toolkits_window_runs_until_it_is_closed(clip, monkeypatch, while_open, once_closed):
+    watch, shown = Watch(clip, ColourCaptioner()), []
+
+    def window_property(_, name):
+        visible, autosize = once_closed if len(shown) == 5 else while_open
+        return {cv2.WND_PROP_VISIBLE: visible, cv2.WND_PROP_AUTOSIZE: autosize}[name]
+
+    for name in ("namedWindow", "resizeWindow", "waitKey"):
+        monkeypatch.setattr(cv2, name, lambda *_: -1)
+    monkeypatch.setattr(cv2, "imshow", lambda *given: shown.append(given))
+    monkeypatch.setattr(cv2, "getWindowProperty", window_property)
+    sink = window.Window(watch)
+    for step in watch.steps():
+        sink.update(step)
+    assert (len(shown), watch.stopped) == (5, True)
 
 
 @linux
@@ -99,7 +126,7 @@ def test_closing_the_window_ends_the_run_with_a_playable_recording(screen, camer
 )
 def test_without_a_usable_display_the_captions_come_as_text(launch, clip, variables, cause):
     process = launch(clip, **variables)
-    out, err = process.communicate(timeout=60)
+    out, err = process.communicate(timeout=PATIENCE)
     assert (process.returncode, len(out.splitlines())) == (0, 3)
     assert cause in err
 
