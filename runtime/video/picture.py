@@ -1,0 +1,123 @@
+"""A decoded frame, which stays in its codec's colours until somebody asks for pixels."""
+
+import struct
+import threading
+from functools import cached_property, lru_cache
+
+import av
+import av.filter
+import numpy as np
+from av.sidedata.sidedata import SideDataContainer
+from PIL import Image
+
+from runtime.images import upright
+from runtime.video.colour import to_srgb
+
+# By their codes in ITU-T H.273.
+MATRICES = {1: "bt709", 4: "fcc", 5: "bt470bg", 6: "smpte170m", 7: "smpte240m", 9: "bt2020nc", 10: "bt2020nc"}
+
+Filters = tuple[tuple[str, str | None], ...]
+
+
+class Picture:
+    """Gives a frame's pixels upright, progressive and in sRGB. Any thread may ask for them.
+
+    Args:
+        frame: As the decoder gave it.
+        pixel_aspect: The width of a stored pixel over its height.
+    """
+
+    def __init__(self, frame: av.VideoFrame, pixel_aspect: float = 1.0) -> None:
+        self._frame = frame
+        self._pixel_aspect = pixel_aspect
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height, upright."""
+        return self._turned((self._frame.width, self._frame.height))
+
+    @property
+    def pixel_aspect(self) -> float:
+        """The width of a pixel over its height, upright. It is 1 unless the video is anamorphic."""
+        return 1 / self._pixel_aspect if self._sideways else self._pixel_aspect
+
+    def rgb(self, size: tuple[int, int] | None = None) -> np.ndarray:
+        """uint8 `[height, width, 3]`: every pixel, or squashed to a width and height straight from YUV."""
+        table = to_srgb(self._frame.color_primaries, self._frame.color_trc)
+        pixels = self._convert(size or self.size, "rgb24")
+        if profile := self._side_data.get("ICC_PROFILE"):
+            image = Image.fromarray(pixels)
+            image.info["icc_profile"] = profile
+            return np.array(upright(image))
+        return np.array(Image.fromarray(pixels).filter(table)) if table else pixels
+
+    def bgr(self) -> np.ndarray:
+        """Every pixel, in OpenCV's order."""
+        if "ICC_PROFILE" in self._side_data or to_srgb(self._frame.color_primaries, self._frame.color_trc):
+            return np.ascontiguousarray(self.rgb()[..., ::-1])
+        return self._convert(self.size, "bgr24")
+
+    def _convert(self, size: tuple[int, int], order: str) -> np.ndarray:
+        frame, (width, height) = self._frame, self._turned(size)
+        # Players take untagged video for BT.709 if it is HD, and for BT.601 if not.
+        matrix = MATRICES.get(frame.colorspace, "bt709" if min(self.size) >= 720 else "smpte170m")
+        full = frame.color_range == 2 or frame.format.name.startswith("yuvj")
+        tags = "color_primaries=unknown:color_trc=unknown:field_mode=prog"  # the scaler refuses some values
+        if not (frame.format.is_rgb or frame.format.has_palette):
+            tags += f":colorspace={matrix}:range={'full' if full else 'limited'}"
+        # Averaging areas is the cheapest filter that does not alias, but is too soft near the stored size.
+        method = "area" if frame.width * frame.height >= 4 * width * height else "bicubic"
+        filters: Filters = (
+            ("buffer", f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1"),
+            # One field is one moment, and needs none of the neighbouring frames, which may not be decoded.
+            *([("field", "top")] if frame.interlaced_frame else []),
+            ("setparams", tags),
+            ("scale", f"{width}:{height}:flags={method}"),
+            ("format", order),
+            *self._turns,
+            ("buffersink", None),
+        )
+        graph, lock = _graph(filters)
+        with lock:
+            graph.vpush(frame)
+            converted = graph.vpull().to_ndarray()
+        # A frame that needed no conversion is still the decoder's own, which later frames are built on.
+        return converted.copy() if frame.format.name == order else np.ascontiguousarray(converted)
+
+    @cached_property
+    def _side_data(self) -> dict[str, bytes]:
+        # Not `frame.side_data`, whose reference cycle would keep every frame until a garbage collection.
+        wanted = (
+            (name, SideDataContainer(self._frame).get(name)) for name in ("DISPLAYMATRIX", "ICC_PROFILE")
+        )
+        return {name: bytes(data) for name, data in wanted if data is not None}
+
+    @cached_property
+    def _turns(self) -> Filters:
+        """The filters that apply the display matrix, which maps (x, y) to (ax + cy, bx + dy)."""
+        if not (matrix := self._side_data.get("DISPLAYMATRIX")):
+            return ()
+        a, b, _, c, d = struct.unpack_from("5i", matrix)
+        sideways = abs(b) > abs(a)
+        across, down = (c, b) if sideways else (a, d)
+        steps = (
+            (sideways, "transpose", "cclock_flip"),
+            (across < 0, "hflip", None),
+            (down < 0, "vflip", None),
+        )
+        return tuple((name, arguments) for needed, name, arguments in steps if needed)
+
+    @property
+    def _sideways(self) -> bool:
+        return any(name == "transpose" for name, _ in self._turns)
+
+    def _turned(self, size: tuple[int, int]) -> tuple[int, int]:
+        return (size[1], size[0]) if self._sideways else size
+
+
+@lru_cache(maxsize=32)
+def _graph(filters: Filters) -> tuple[av.filter.Graph, threading.Lock]:
+    graph = av.filter.Graph()
+    graph.threads = 1
+    graph.link_nodes(*(graph.add(name, arguments) for name, arguments in filters)).configure()
+    return graph, threading.Lock()
