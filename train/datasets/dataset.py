@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runtime.errors import EdgecapError
 from train.datasets.example import Example
-from train.datasets.holdout import hold_out
+from train.datasets.holdout import hold_out, without_leaks
 
 log = logging.getLogger("edgecap")
 
@@ -52,9 +52,7 @@ class Dataset:
         if self.train and self.val:
             return self
         origin, lacking = ("train", "val") if self.train else ("val", "train")
-        tested = {example.path for example in self.test}
-        pool = tuple(example for example in getattr(self, origin) if example.path not in tested)
-        train, val = hold_out(pool, parts=1)
+        train, val = hold_out(without_leaks(origin, getattr(self, origin), self.test), parts=1)
         if not val:
             raise EdgecapError(
                 f"{self.source} has fewer than two different images outside its test split; "

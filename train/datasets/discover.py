@@ -1,23 +1,28 @@
 """Telling which files hold captions, and in which format."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from runtime.errors import EdgecapError
 from runtime.images import has_image_suffix
-from train.datasets.annotations import Annotations, NotAnnotationsError, lines_of, read_text
+from train.datasets.annotations import Annotations, NotAnnotationsError
 from train.datasets.documents import read_json, read_json_lines
 from train.datasets.lines import read_descriptions, read_tokens
 from train.datasets.names import fold, split_of_file, without_image_suffix
 from train.datasets.photos import walk
 from train.datasets.tables import no_header, read_table
+from train.datasets.text import kind_of, read_lines, read_text
 
-ANNOTATION_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".txt", ".token")
+UNREAD_TABLES = (".xlsx", ".xls", ".ods", ".parquet")
+TABLES = (".csv", ".tsv", *UNREAD_TABLES)
+ANNOTATION_SUFFIXES = (*TABLES, ".json", ".jsonl", ".ndjson", ".txt", ".token")
 ANNOTATION_NAME = re.compile(r"caption|annotation|description|metadata|token", re.IGNORECASE)
 # What the published data sets keep beside their captions. Some of it is hundreds of megabytes.
 OTHER_NAME = re.compile(
     r"(readme|licen[cs]e|credits|expertannotations|crowdflowerannotations|flickr8k\.lemma)\b"
+    r"|subjects\.csv|words\.json"
     r"|(instances|person_keypoints|stuff|panoptic|image_info)_(train|val|test|unlabeled)",
     re.IGNORECASE,
 )
@@ -29,11 +34,13 @@ class Contents:
     split_lists: tuple[Path, ...]
     sidecars: tuple[Path, ...] = ()
     unread: tuple[str, ...] = ()  # why each other file that might have held captions was passed over
+    misread: str | None = None  # the first of those reasons for a file that was surely meant to
+    has_photos: bool = False
 
 
 def read_annotations(path: Path) -> Annotations:
-    suffix = path.suffix.lower()
-    if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
+    suffix = kind_of(path.name)
+    if suffix in UNREAD_TABLES:
         raise NotAnnotationsError(f"{path} is a {suffix} file, which is not read; save it as CSV in UTF-8")
     if has_image_suffix(path.name):
         raise NotAnnotationsError(f"{path} is an image; pass its folder or its annotation file")
@@ -46,7 +53,7 @@ def read_annotations(path: Path) -> Annotations:
         return read_json_lines(path, text)
     if annotations := read_tokens(path, text) or read_table(path, text):
         return annotations
-    if suffix in (".csv", ".tsv"):
+    if suffix in TABLES:
         raise no_header(path)
     return read_descriptions(path, text)
 
@@ -63,13 +70,16 @@ def discover(source: Path, images: Path | None) -> Contents:
         if has_image_suffix(parts[-1])
         for name in (parts[-1], without_image_suffix(parts[-1]))
     }
-    annotations, split_lists, sidecars, orphans, unread = [], [], [], [], []
+    annotations, split_lists, sidecars, orphans, unread, misread = [], [], [], [], [], None
     for parts in files:
-        if not parts[-1].lower().endswith(ANNOTATION_SUFFIXES):
+        if has_image_suffix(parts[-1]) or kind_of(parts[-1]) not in ANNOTATION_SUFFIXES:
             continue
         path = source.joinpath(*parts)
         is_text = path.suffix.lower() == ".txt"
-        if is_text and (() if images else parts[:-1], fold(path.stem)) in photos:
+        if not (path.is_file() and os.access(path, os.R_OK)):
+            unread.append(f"{path} is a pipe, a broken link or closed to you; mend it, or move it away")
+            misread = misread or unread[-1]
+        elif is_text and (() if images else parts[:-1], fold(path.stem)) in photos:
             sidecars.append(path)
         elif _is_split_list(path):
             split_lists.append(path)
@@ -81,21 +91,26 @@ def discover(source: Path, images: Path | None) -> Contents:
                 if expected and not isinstance(error, NotAnnotationsError):
                     raise
                 unread.append(str(error))
+                if expected or kind_of(path.name) in (*TABLES, ".jsonl"):
+                    misread = misread or str(error)
                 continue
             # Any prose reads as descriptions, so that format is believed only under a telling name.
             if found.format != "descriptions" or expected:
                 annotations.append(found)
             else:
                 orphans.append(path)
-    return Contents(
-        tuple(annotations), tuple(split_lists), (*sidecars, *orphans) if sidecars else (), tuple(unread)
-    )
+    beside = (*sidecars, *orphans) if sidecars else ()
+    return Contents(tuple(annotations), tuple(split_lists), beside, tuple(unread), misread, bool(photos))
 
 
 def _is_split_list(path: Path) -> bool:
     """A text file named after a split, with one image name a line."""
     if path.suffix.lower() != ".txt" or path.name.startswith(".") or not split_of_file(path.name):
         return False
-    # Notes in another encoding are simply not a list. A list in one is refused when it is read.
-    lines = lines_of(path.read_text(encoding="utf-8-sig", errors="replace"))
+    if not path.is_file():
+        return False
+    try:
+        lines = read_lines(path)
+    except EdgecapError:
+        return " " not in path.name  # `train.txt` is refused when it is read; `training notes.txt` is no list
     return all(has_image_suffix(line) or not re.search(r"[\s,;|]", line) for line in lines)

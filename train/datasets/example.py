@@ -1,4 +1,4 @@
-"""One captioned image."""
+"""One image and its captions."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,8 +6,12 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Example:
-    """`id` is the data set's own, else the file name. Captions are as written."""
+    """`id` is the data set's own, else the file name. Captions are as written, and empty for a bare photo.
+
+    `teacher` names the model that wrote the captions. It is None for people's.
+    """
 
     id: int | str
     path: Path
     captions: tuple[str, ...]
+    teacher: str | None = None

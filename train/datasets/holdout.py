@@ -1,26 +1,23 @@
-"""Seeded splits by image. A photo's side follows from its bytes, not its name or its neighbours."""
+"""Splits by photo. A photo's side follows from its pixels, not its name, its tags or its neighbours."""
 
-import hashlib
-import os
-from collections import defaultdict
+import logging
 from collections.abc import Sequence
-from pathlib import Path
 
-from runtime.files import sha256
 from train.datasets.example import Example
+from train.datasets.identity import DIGITS, identities
 
-SEED = b"edgecap"
+log = logging.getLogger("edgecap")
+
 SHARE = 0.1
 MOST_HELD_OUT = 1000
-SAMPLE_BYTES = 4096
 
 
 def hold_out(examples: Sequence[Example], parts: int) -> list[tuple[Example, ...]]:
     """Give what remains, then `parts` held-out parts of about a tenth each, all in the given order.
 
-    The remainder, and then each part in turn, is empty only when there are too few different files.
+    The remainder, and then each part in turn, is empty only when there are too few different photos.
     """
-    ranks = _ranks([example.path for example in examples])
+    ranks = [int(identity, 16) / 16**DIGITS for identity in identities(examples)]
     free = set(ranks)
     most = min(MOST_HELD_OUT, max(1, len(free) // 5))
     part_of: dict[float, int] = {}
@@ -36,21 +33,17 @@ def hold_out(examples: Sequence[Example], parts: int) -> list[tuple[Example, ...
     return [tuple(side) for side in sides]
 
 
-def _ranks(paths: Sequence[Path]) -> list[float]:
-    """A number in [0, 1) for each file, equal for identical files. Only look-alikes are read whole."""
-    alike = defaultdict(list)
-    for path in paths:
-        alike[sample_digest(path)].append(path)
-    digests: dict[Path, str] = {}
-    for sample, group in alike.items():
-        whole = {path: sha256(path) for path in group} if len(group) > 1 else {}
-        digests.update(whole if len(set(whole.values())) > 1 else dict.fromkeys(group, sample))
-    return [int(digests[path][:13], 16) / 16**13 for path in paths]
-
-
-def sample_digest(path: Path) -> str:
-    """A hash of a file's size and middle, which tells photos apart without reading gigabytes."""
-    with path.open("rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, (size - SAMPLE_BYTES) // 2))
-        return hashlib.sha256(b"%b %d %b" % (SEED, size, file.read(SAMPLE_BYTES))).hexdigest()
+def without_leaks(
+    split: str, examples: Sequence[Example], held_out: Sequence[Example]
+) -> tuple[Example, ...]:
+    """The examples of `split` whose photos are not among `held_out`. The others are counted in a warning."""
+    if not examples or not held_out:
+        return tuple(examples)
+    held = set(identities(held_out))
+    pairs = list(zip(examples, identities(examples), strict=True))
+    if leaks := [example.path.name for example, identity in pairs if identity in held]:
+        log.warning(
+            f"Images taken out of {split} because a held-out split has the same photo: "
+            f"{len(leaks)}, such as {leaks[0]!r}"
+        )
+    return tuple(example for example, identity in pairs if identity not in held)

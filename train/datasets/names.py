@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from runtime.errors import EdgecapError
 from runtime.images import has_image_suffix
@@ -32,21 +33,35 @@ class Columns:
     image: int
     captions: tuple[int, ...]
     split: int | None = None
+    draft: int | None = None
+    teacher: int | None = None
+    drafted: bool = False  # they are those of `edgecap caption`, which alone gives a confidence
 
 
 def find_columns(header: Iterable[str]) -> Columns | None:
-    names = ["".join(words(cell)) for cell in header]
+    names = [column_name(cell) for cell in header]
     image = next((name for name in IMAGE_COLUMNS if name in names), None)
     caption = next((name for name in CAPTION_COLUMNS if name in names), None)
     if image is None or caption is None:
         return None
     captions = tuple(index for index, name in enumerate(names) if name == caption)
-    return Columns(names.index(image), captions, names.index("split") if "split" in names else None)
+    split, draft, teacher = (names.index(n) if n in names else None for n in ("split", "draft", "teacher"))
+    return Columns(names.index(image), captions, split, draft, teacher, "confidence" in names)
 
 
-def words(name: str) -> list[str]:
+def column_name(cell: str) -> str:
+    """`Caption 2` and `Caption #2` are captions; `Caption #` counts them."""
+    return "".join(words(cell)) + ("#" if re.search(r"[#№](?!\s*\d)", cell.lstrip("# ")) else "")
+
+
+def is_caption_column(cell: str) -> bool:
+    return column_name(cell) in CAPTION_COLUMNS
+
+
+@lru_cache(maxsize=1024)
+def words(name: str) -> tuple[str, ...]:
     """`Flickr_8k.devImages` has the words flickr, k, dev and images."""
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    return tuple(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name))
 
 
 def fold(name: str) -> str:

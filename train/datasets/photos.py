@@ -1,8 +1,6 @@
 """Finding the image file that an annotation names."""
 
 import os
-import re
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +8,9 @@ from pathlib import Path
 from runtime.errors import EdgecapError
 from runtime.folders.walk import SYSTEM_FOLDERS
 from runtime.images import has_image_suffix
-from train.datasets.holdout import sample_digest
-from train.datasets.names import fold, split_of_folders, without_image_suffix
-
-Parts = tuple[str, ...]
+from train.datasets.endings import Endings, Parts, parts_of
+from train.datasets.identity import digests
+from train.datasets.names import split_of_folders
 
 
 def walk(root: Path) -> Iterator[Parts]:
@@ -35,45 +32,53 @@ class PhotoFolder:
 
     def __init__(self, root: Path, search: bool = True, absolute: bool = True) -> None:
         self.root, self._search, self._absolute = root, search, absolute
+        self._searched: dict[tuple[str, str | None], Path | None] = {}
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Parts]]:
-        """Keyed by file name and by "/" + path, each with and without the extension."""
-        found = defaultdict(list)
-        for parts in walk(self.root):
-            if has_image_suffix(parts[-1]):
-                for name in (fold(parts[-1]), fold("/" + "/".join(parts))):
-                    found[name].append(parts)
-                    found[without_image_suffix(name)].append(parts)
-        return found
+    def photos(self) -> list[Parts]:
+        return [parts for parts in walk(self.root) if has_image_suffix(parts[-1])]
 
-    def find(self, name: str, split: str | None = None) -> Path | None:
-        """The file called `name`, give or take its extension, letter case and leading folders."""
+    @cached_property
+    def _by_ending(self) -> Endings[Parts]:
+        index: Endings[Parts] = Endings()
+        for parts in self.photos:
+            index.add(parts, parts)
+        return index
+
+    @cached_property
+    def by_sha256(self) -> dict[str, Path]:
+        paths = [path for parts in self.photos if (path := self.root.joinpath(*parts)).is_file()]
+        return {found.file: path for path, found in zip(paths, digests(paths), strict=True)}
+
+    def at(self, name: str) -> Path | None:
+        """The file whose path from this folder is `name`."""
         if has_image_suffix(name) and (self._absolute or not os.path.isabs(name)):
             direct = os.path.join(self.root, name)
             if os.path.isfile(direct):
                 return Path(direct)
-        if not self._search:
-            return None
-        *folders, file = re.split(r"[/\\]+", name)
-        folders = [folder for folder in folders if folder not in (".", "..")]
-        matches = self._by_name.get(fold("/".join(("", *folders, file)))) or [
-            parts for parts in self._by_name.get(fold(file), ()) if self._fits(parts[:-1], folders)
-        ]
-        if split and not folders:
+        return None
+
+    def find(self, name: str, split: str | None = None) -> Path | None:
+        """The file called `name`, give or take its extension, letter case and leading folders."""
+        if (direct := self.at(name)) or not self._search:
+            return direct
+        if (name, split) not in self._searched:
+            self._searched[name, split] = self._searching(name, split)
+        return self._searched[name, split]
+
+    def _searching(self, name: str, split: str | None) -> Path | None:
+        wanted = parts_of(name)
+        matches = self._by_ending.ending_with(wanted)
+        # If the named folder is here, the image is missing from it; it has not moved up.
+        if not matches and not os.path.isdir(os.path.join(self.root, *wanted[:-1])):
+            matches = self._by_ending.at_end_of(wanted)
+        if split and len(wanted) == 1:
             matches = [parts for parts in matches if split_of_folders(parts[:-1]) in (split, None)]
-        matches = [parts for parts in matches if parts[-1].startswith(file)] or matches
+        matches = [parts for parts in matches if parts[-1].startswith(wanted[-1])] or matches
         paths = [path for parts in matches if (path := self.root.joinpath(*parts)).is_file()]
         for other in paths[1:]:
-            if sample_digest(other) != sample_digest(paths[0]):
+            if len({found.pixels for found in digests([paths[0], other])}) > 1:
                 raise EdgecapError(
                     f"{name!r} could be {paths[0]} or {other}; name the image with its folder and extension"
                 )
         return paths[0] if paths else None
-
-    def _fits(self, have: Parts, wanted: list[str]) -> bool:
-        """One list of folders must end with the other: `cats/1.jpg` is never taken for `dogs/1.jpg`."""
-        if any(fold(a) != fold(b) for a, b in zip(reversed(have), reversed(wanted), strict=False)):
-            return False
-        # If the named folder is here, the image is missing from it; it has not moved up.
-        return len(have) >= len(wanted) or not os.path.isdir(f"{self.root}/{'/'.join(wanted)}")

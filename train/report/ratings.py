@@ -14,7 +14,7 @@ from statistics import median
 import numpy as np
 
 from train.datasets import Dataset, Example
-from train.datasets.annotations import read_lines
+from train.datasets.text import read_lines
 from train.metrics import score
 
 log = logging.getLogger("edgecap")
