@@ -4,4 +4,5 @@ from runtime.captioner import Captioner
 from runtime.errors import BackendError, BundleError, EdgecapError, ImageError
 from runtime.result import Caption
 
+__version__ = "0.3.0"
 __all__ = ["BackendError", "BundleError", "Caption", "Captioner", "EdgecapError", "ImageError"]

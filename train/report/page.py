@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from runtime.files import guard_outputs, writing
-from train.corpus import corpus_statistics
 from train.datasets import Dataset
 from train.evaluation import Evaluation
+from train.evaluation.corpus_statistics import corpus_statistics
 from train.evaluation.diagnostics import is_ill_formed
 from train.evaluation.outcome import is_evaluation
 from train.evaluation.tables import tables
