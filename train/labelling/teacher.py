@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-PROMPT = "Write a short caption for this photo."
-MAX_TOKENS = 32  # a longer answer is no caption
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 
 
 class Teacher(Protocol):
     name: str  # written into each record
-    batch_size: int  # photos per call; a kill loses at most one call's work
+    batch_size: int  # photos per call; a kill loses the work of the calls in progress
 
     def captions(self, photos: Sequence[Path]) -> list[list[str]]:
         """The captions of each photo, in order. An answer that was cut off is left out.

@@ -1,0 +1,59 @@
+"""The frames of a video that are worth a label, and their JPEGs."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from runtime.camera.scene import BLANK, Scene
+from runtime.files import replacing, sha256
+from runtime.images import prepare
+from runtime.video import Picture, read_frames
+from train.labelling.variety import SIDE
+
+EVERY = 1 / 8  # seconds
+MOST = 300  # frames of one video, unless a limit is given
+LONGEST_SIDE = 1280
+
+
+@dataclass(frozen=True)
+class Still:
+    video: str  # as the user spelled it
+    location: str  # of its JPEG, which may not be saved yet
+    index: int  # among all the video's frames
+    place: int  # among its stills
+    thumbnail: np.ndarray
+
+
+def find_stills(video: str, folder: str) -> Iterator[Still]:
+    """Each frame that is not blank and differs from the one before. Damage raises `VideoError` at the end."""
+    # The digest keeps apart two cameras' clips of one name.
+    stem = f"{Path(video).stem.lstrip('.')[:40]}-{sha256(Path(video))[:8]}"
+    last, place = None, 0
+    for frame in read_frames(video, EVERY):
+        pixels = frame.picture.rgb((128, 128))
+        scene = Scene.of(np.ascontiguousarray(pixels[..., ::-1]))
+        if scene.contrast >= BLANK and (last is None or scene.differs(last)):
+            location = os.path.join(folder, f"{stem}-{frame.index:07}.jpg")
+            yield Still(video, location, frame.index, place, prepare(pixels, SIDE))
+            last, place = scene, place + 1
+
+
+def save_stills(video: str, stills: Sequence[Still]) -> None:
+    """Decode the video again for those that have no JPEG: holding every candidate would fill the memory."""
+    wanted = {still.index: Path(still.location) for still in stills if not os.path.exists(still.location)}
+    with closing(read_frames(video, EVERY)) as frames:
+        while wanted and (frame := next(frames, None)):
+            if path := wanted.pop(frame.index, None):
+                with replacing(path) as temporary:
+                    _image(frame.picture).save(temporary, "JPEG", quality=92)
+
+
+def _image(picture: Picture) -> Image.Image:
+    width, height = picture.size[0] * picture.pixel_aspect, picture.size[1]
+    scale = min(1.0, LONGEST_SIDE / max(width, height))
+    return Image.fromarray(picture.rgb((max(1, round(width * scale)), max(1, round(height * scale)))))

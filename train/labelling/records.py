@@ -1,0 +1,131 @@
+"""The labels file: JSON lines that grow a batch at a time, and are otherwise only replaced whole."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from runtime.errors import EdgecapError
+from runtime.files import guard_outputs, is_stream, writing
+
+Record = dict[str, Any]  # not a dataclass, so that the keys that a user adds are kept
+
+SUFFIXES = (".jsonl", ".ndjson")
+_OPENING = b'{"path": "'
+
+
+class LabelsFile:
+    """`records` holds each photo's record under its location."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.folder = path, os.path.realpath(path.parent)
+        self.records: dict[str, Record] = {}
+        self._others: list[Record] = []  # further lines for a photo, as when two files were joined
+        whole, _, tail = (path.read_bytes() if path.exists() else b"").rpartition(b"\n")
+        torn = _is_torn(tail)
+        for number, line in enumerate([*whole.splitlines(), *([] if torn else [tail])], 1):
+            if line.strip():
+                record = self._parse(line, number)
+                if self.records.setdefault(self._location(record), record) is not record:
+                    self._others.append(record)
+        if torn:
+            os.truncate(path, path.stat().st_size - len(tail))
+        elif tail:
+            with path.open("ab") as file:
+                file.write(b"\n")
+
+    def _parse(self, line: bytes, number: int) -> Record:
+        try:
+            record = json.loads(line)
+            path, captions, teacher = record["path"], record["captions"], record["teacher"]
+            texts = (path, teacher, record.get("sha256", ""), *captions)
+            if isinstance(captions, list) and all(isinstance(text, str) for text in texts):
+                return record
+        except (ValueError, LookupError, TypeError):
+            pass
+        if not self.records:
+            raise EdgecapError(f"{self.path} already exists and is not a labels file; choose another --out")
+        raise EdgecapError(
+            f"{self.path} line {number} is not JSON with a path, a list of captions and a teacher; "
+            "mend or delete that line"
+        )
+
+    def _location(self, record: Record) -> str:
+        return os.path.normpath(os.path.join(self.folder, record["path"]))
+
+    def spell(self, location: str) -> str:
+        """Relative to the file's folder, so that the two can move together."""
+        try:
+            return Path(os.path.relpath(location, self.folder)).as_posix()
+        except ValueError:  # another drive
+            return location
+
+    def follow(self, digests: Mapping[str, str]) -> None:
+        """Given photos' digests by location, move the records of those renamed, and forget those replaced."""
+        stale = [
+            location
+            for location, record in self.records.items()
+            if location in digests and record.get("sha256", digests[location]) != digests[location]
+        ]
+        lost = [each for each in self.records if each not in digests and not os.path.exists(each)]
+        homeless = {self.records[each].get("sha256"): (each, self.records[each]) for each in [*lost, *stale]}
+        for location in stale:
+            del self.records[location]
+        moved = False
+        for location, digest in digests.items():
+            if location not in self.records and digest in homeless:
+                former, record = homeless.pop(digest)
+                if self.records.get(former) is record:
+                    del self.records[former]
+                self.records[location], moved = record | {"path": self.spell(location)}, True
+        if stale or moved:
+            self.save()
+
+    def append(self, records: Sequence[Record]) -> None:
+        with self.path.open("ab") as file:
+            file.write(_lines(records))
+            file.flush()
+            os.fsync(file.fileno())
+        self.records.update((self._location(record), record) for record in records)
+
+    def save(self) -> None:
+        """Write `records` again after a change to them."""
+        others = [record for record in self._others if self._location(record) in self.records]
+        with writing(self.path) as temporary:
+            temporary.write_bytes(_lines([*self.records.values(), *others]))
+
+
+def _lines(records: Iterable[Record]) -> bytes:
+    return "".join(f"{json.dumps(record)}\n" for record in records).encode()
+
+
+def _is_torn(line: bytes) -> bool:
+    """Whether this is the start of a record that a kill interrupted."""
+    return bool(line) and _OPENING.startswith(line[: len(_OPENING)]) and not _is_closed(line)
+
+
+def _is_closed(line: bytes) -> bool:
+    """A line that a user mistyped still ends in a brace, outside any string."""
+    quotes = line.replace(b"\\\\", b"").replace(b'\\"', b"").count(b'"')
+    return line.rstrip().endswith(b"}") and quotes % 2 == 0
+
+
+@contextmanager
+def open_labels(path: Path) -> Iterator[LabelsFile]:
+    """Start a labels file or go on with one, keeping other runs out. Any other file is refused."""
+    if is_stream(path) or path.suffix.lower() not in SUFFIXES:
+        raise EdgecapError(
+            f"--out {path} must be a file whose name ends in .jsonl, to resume and to train from"
+        )
+    guard_outputs([path], ours=lambda _: True)  # reading it is the check
+    real = Path(os.path.realpath(path))
+    real.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(real.with_name(f".{real.name}.lock"), timeout=0):
+            yield LabelsFile(path)
+    except Timeout as error:
+        raise EdgecapError(f"another run is writing {path}; wait for it, or choose another --out") from error
