@@ -1,0 +1,4 @@
+from runtime.serve.command import main
+
+if __name__ == "__main__":
+    main()

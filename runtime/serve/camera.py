@@ -1,0 +1,165 @@
+"""One camera on its own thread: its latest picture, and an event for each change and outage."""
+
+import io
+import logging
+import threading
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from PIL import Image
+
+from runtime.camera.observation import NO_SIGNAL, Observation
+from runtime.captioner import Captioner
+from runtime.errors import EdgecapError
+from runtime.serve.config import CameraConfig
+from runtime.serve.events import Event, Outbox
+from runtime.serve.metrics import Metrics
+
+if TYPE_CHECKING:
+    from runtime.camera.watch import Watch
+
+log = logging.getLogger("edgecap")
+
+RECENT = 20  # events kept for the page
+PICTURE = (960, 960)  # the most pixels on each side
+RESTART = 10.0  # seconds before a camera whose loop has failed is opened again
+
+
+class Camera:
+    def __init__(
+        self, config: CameraConfig, captioner: Captioner, outboxes: Sequence[Outbox], metrics: Metrics
+    ) -> None:
+        self.config, self._outboxes = config, outboxes
+        self._watch = _open(config, captioner)
+        self._up, self._looks, self._events = (
+            metric.labels(config.id) for metric in (metrics.camera_up, metrics.looks, metrics.events)
+        )
+        self._recent: deque[Event] = deque(maxlen=RECENT)
+        self._seen: Observation | None = None
+        self._pictures = 0
+        self._encoded: tuple[int, bytes | None] = (0, None)
+        self._stopping = threading.Event()
+        self.thread = threading.Thread(target=self._run, name="edgecap-camera", daemon=True)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._watch.stop()
+
+    def status(self) -> dict[str, object]:
+        """`picture` counts the pictures so far, and `events` has the newest first."""
+        events = [asdict(event) for event in self._recent.copy()]
+        return {"id": self.config.id, "name": self.config.name, "picture": self._pictures, "events": events}
+
+    def jpeg(self) -> bytes | None:
+        """The last frame looked at. It is encoded only if someone asks, and then once."""
+        number, seen = self._pictures, self._seen
+        if seen and number != self._encoded[0]:
+            picture, file = Image.fromarray(seen.image), io.BytesIO()
+            picture.thumbnail(PICTURE, Image.Resampling.BILINEAR)
+            picture.save(file, "JPEG", quality=80)
+            self._encoded = number, file.getvalue()
+        return self._encoded[1]
+
+    def _run(self) -> None:
+        reported = None
+        while not self._stopping.is_set():
+            try:
+                self._follow()
+            except Exception as error:  # one camera's failure is an outage, and ends nothing else
+                if str(error) != reported:
+                    trace = None if isinstance(error, EdgecapError) else error
+                    log.error("%s: %s", self.config.name, error, exc_info=trace)
+                reported = str(error)
+            if self._stopping.is_set():
+                return
+            self._report("lost", NO_SIGNAL, 0.0)
+            if self._watch.path:
+                log.info("%s: the video has ended", self.config.name)
+                return
+            self._stopping.wait(RESTART)
+
+    def _follow(self) -> None:
+        for step in self._watch.steps():
+            if step.lost:
+                self._report("lost", NO_SIGNAL, 0.0)
+            elif (seen := step.observation) and step.sampled:
+                self._seen = seen
+                self._pictures += 1
+                self._looks.inc()
+                self._report(seen.state, seen.caption, seen.confidence)
+
+    def _report(self, state: str, caption: str, confidence: float) -> None:
+        last = self._recent[0] if self._recent else None
+        if last and (last.state, last.caption) == (state, caption):
+            return
+        event = Event(
+            camera=self.config.id,
+            name=self.config.name,
+            sequence=last.sequence + 1 if last else 1,
+            clock=datetime.now().astimezone().isoformat(timespec="milliseconds"),
+            state=state,
+            caption=caption,
+            confidence=round(confidence, 4),
+            unsure=state == "unsure",
+        )
+        self._recent.appendleft(event)
+        self._up.set(state != "lost")
+        self._events.inc()
+        for outbox in self._outboxes:
+            outbox.put(event)
+
+
+def _open(config: CameraConfig, captioner: Captioner) -> "Watch":
+    try:
+        # Imported here because OpenCV needs libGL, which a server with no camera must run without.
+        from runtime.camera.watch import Watch
+    except ImportError as error:
+        raise EdgecapError(
+            f"cameras need OpenCV, which does not load ({error}); see docs/recipes.md"
+        ) from error
+    try:
+        return Watch(config.source, captioner, config.watch_options())
+    except EdgecapError as error:
+        raise EdgecapError(Names([config]).hide(f"camera {config.id}: {error}")) from None
+
+
+class Names(logging.Filter):
+    """Puts a camera's name in place of its address, even whose path may be a secret."""
+
+    def __init__(self, cameras: Sequence[CameraConfig]) -> None:
+        from runtime.camera.sources import redact
+
+        super().__init__()
+        self._names: defaultdict[str, list[str]] = defaultdict(list)
+        for camera in cameras:
+            if "://" in str(camera.source):
+                self._names[redact(str(camera.source))].append(camera.name)
+
+    def hide(self, text: str) -> str:
+        for address in sorted(self._names, key=len, reverse=True):
+            text = text.replace(address, " or ".join(self._names[address]))
+        return text
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        record.msg, record.args = self.hide(record.getMessage()), None
+        return True
+
+
+@contextmanager
+def watching(cameras: Sequence[Camera]) -> Iterator[None]:
+    names = Names([camera.config for camera in cameras]) if cameras else logging.Filter()
+    log.addFilter(names)
+    for camera in cameras:
+        camera.thread.start()
+    try:
+        yield
+    finally:
+        for camera in cameras:
+            camera.stop()
+        for camera in cameras:
+            camera.thread.join()
+        log.removeFilter(names)

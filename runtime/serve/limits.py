@@ -1,0 +1,33 @@
+"""The server's limits, and the refusal that a request gets. `docs/serve.md` states each figure."""
+
+from collections.abc import Mapping
+
+from starlette.responses import JSONResponse
+
+from runtime.errors import EdgecapError
+
+MEGABYTE = 10**6
+
+MAX_HEAD = 64_000  # bytes of a request's line and headers
+MAX_BODY = 50 * MEGABYTE
+MAX_JSON_VALUES = 100_000
+MAX_IMAGES = 32  # in one request
+MAX_QUEUED_IMAGES = 256  # in all the requests in hand
+MAX_QUEUED_BYTES = 200 * MEGABYTE
+PATIENCE = 60  # seconds for a request's headers to arrive, and as many for its body
+
+
+class Refusal(EdgecapError):
+    """A request that will not be served. The message goes to the client, and to no log."""
+
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.headers = status, headers
+
+    def response(self, path: str) -> JSONResponse:
+        """The error in the shape that this path's clients read."""
+        error: object = str(self)
+        if path.startswith("/v1/"):
+            kind = "invalid_request_error" if self.status < 500 else "server_error"
+            error = {"message": error, "type": kind, "param": None, "code": None}
+        return JSONResponse({"error": error}, self.status, self.headers)
