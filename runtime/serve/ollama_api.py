@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from datetime import datetime, timezone
-from importlib.metadata import version
 from typing import Any
 
 import msgspec
@@ -11,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from runtime import __version__
 from runtime.serve.chat import Answer, ServedModel, latest_images, record, refuse_structure
 from runtime.serve.intake import Intake
 
@@ -130,4 +130,4 @@ class OllamaApi:
         return JSONResponse({"models": [{"name": name, "model": name, **about} for name in names]})
 
     async def version(self, request: Request) -> Response:
-        return JSONResponse({"version": version("edgecap")})
+        return JSONResponse({"version": __version__})
