@@ -129,8 +129,9 @@ async def flood(server: Running, request: bytes, rate: float, count: int) -> Cou
     while (await asyncio.wait(tasks, timeout=0.05))[1]:
         peak = max(peak, server.megabytes())
     took = time.perf_counter() - began
+    seconds = {status: each for status, each in seconds.items() if each}
     waits = ", ".join(
-        f"{len(s)} x {status} (median {1000 * np.median(s):.0f} ms)" for status, s in seconds.items() if s
+        f"{len(s)} x {status} (median {1000 * np.median(s):.0f} ms)" for status, s in seconds.items()
     )
     print(f"  {count} requests in {took:.1f} s: {waits}; peak {peak:.0f} MB")
     for link in idle:

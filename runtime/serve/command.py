@@ -31,7 +31,7 @@ def main(host: str, port: int, config: Path | None, **captioner: Any) -> None:
         from runtime.serve.config import load_config
         from runtime.serve.server import Server
     except ModuleNotFoundError as error:
-        raise EdgecapError(f"serving needs {error.name}: in the clone, pip install '.[serve]'") from error
+        raise EdgecapError(f'{error.name} is not installed; run: pip install "edgecap[serve]"') from error
     settings = load_config(config) if config else None
     server = Server(Captioner(**captioner), settings, host, port, os.environ.get(TOKEN_VARIABLE, "").strip())
     # Uvicorn raises the signal again once it has finished, which by default would kill what is left to do.

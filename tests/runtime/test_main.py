@@ -31,7 +31,9 @@ def test_the_list_of_commands_imports_none_of_them():
 
 
 def test_every_command_shows_its_help_without_the_extras():
-    program = "from runtime.__main__ import *\nfor n in COMMANDS: main([n, '-h'], 'edgecap', standalone_mode=False)"
+    program = (
+        "from runtime.__main__ import *\nfor n in COMMANDS: main([n, '-h'], 'edgecap', standalone_mode=False)"
+    )
     done = python("-c", WITHOUT_EXTRAS + program)
     usages = [line.split()[2] for line in done.stdout.splitlines() if line.startswith("Usage: edgecap")]
     assert usages == list(COMMANDS), done.stderr
