@@ -19,7 +19,7 @@ find_package(Threads REQUIRED)
 
 add_executable(cpp_bench main.cpp bundle.cpp captioner.cpp decode.cpp resize.cpp)
 target_compile_features(cpp_bench PRIVATE cxx_std_17)
-# A fused multiply-add would round the resampling weights differently from Pillow.
+# A fused multiply-add would round the resampling weights differently from OpenCV.
 target_compile_options(cpp_bench PRIVATE -Wall -Wextra -ffp-contract=off)
 target_include_directories(cpp_bench SYSTEM PRIVATE "${ONNXRUNTIME_INCLUDE}")
 target_link_libraries(cpp_bench PRIVATE "${ONNXRUNTIME_LIBRARY}" "${EXIF_LIBRARY}" JPEG::JPEG PNG::PNG ZLIB::ZLIB

@@ -117,12 +117,12 @@ Image upright(Image stored, int turn) {
 
 }  // namespace
 
-Image decode(const std::string& path, int size) {
+Image prepare(const std::string& path, int size) {
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
   if (!file) throw std::runtime_error(std::strerror(errno));
   const int first = std::ungetc(std::fgetc(file.get()), file.get());
   if (first != 0xff && first != 0x89) throw std::runtime_error("it is neither a JPEG nor a PNG file");
   std::string exif;
   Image stored = first == 0xff ? read_jpeg(file.get(), size, exif) : read_png(file.get(), exif);
-  return upright(std::move(stored), exif.empty() ? 1 : orientation(exif));
+  return upright(resize(std::move(stored), size), exif.empty() ? 1 : orientation(exif));
 }

@@ -1,4 +1,4 @@
-// The preparation of runtime/images.py, pixel for pixel, for JPEG and PNG files.
+// The preparation of runtime/images, pixel for pixel, for sRGB JPEG and PNG files.
 #pragma once
 
 #include <cstdint>
@@ -14,8 +14,8 @@ struct Image {
   std::vector<uint8_t> rgb;
 };
 
-// Upright and RGB. A large JPEG is decoded at a fraction of its width and height, neither below `size`.
-Image decode(const std::string& path, int size);
+// A file's picture, upright and RGB, squashed to `size` by `size`.
+Image prepare(const std::string& path, int size);
 
 // Squashed to `size` by `size`.
-Image resize(const Image& image, int size);
+Image resize(Image image, int size);

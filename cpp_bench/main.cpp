@@ -122,7 +122,7 @@ int run(const Options& options) {
   nlohmann::json report{{"backend", options.backend}, {"precision", bundle.precision}};
   std::vector<Image> images;
   for (const auto& path : options.photos) try {
-      Image image = resize(decode(path, bundle.size), bundle.size);
+      Image image = prepare(path, bundle.size);
       const Caption caption = captioner.caption({&image})[0];
       const auto checksum = crc32(0, image.rgb.data(), image.rgb.size());
       report["captions"].push_back(

@@ -1,9 +1,9 @@
 import json
+import platform
 import shutil
 import zlib
 
 import numpy as np
-import PIL
 import pytest
 from PIL import ExifTags, Image
 
@@ -59,7 +59,7 @@ def test_length_penalties_cut_off_captions_and_clitics_are_as_in_python(
 
 
 @pytest.mark.skipif(
-    int(PIL.__version__.split(".")[0]) < 13, reason="older Pillows round tall pictures otherwise"
+    platform.machine() != "x86_64", reason="OpenCV's resize rounds otherwise on other processors"
 )
 def test_its_pixels_are_pythons(cpp_bench, bundle, tmp_path):
     random, files = np.random.default_rng(0), list(EXAMPLES)
@@ -81,6 +81,8 @@ def test_its_pixels_are_pythons(cpp_bench, bundle, tmp_path):
         (333, 500),
         (523, 1001),
         (140, 257),
+        (100, 120),
+        (1403, 1001),
     ]:
         save("jpg", size)
         save("png", size)
