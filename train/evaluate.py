@@ -1,4 +1,4 @@
-"""`python -m train.evaluate`"""
+"""`edgecap evaluate`: score a model, or a file of captions."""
 
 from pathlib import Path
 from typing import Literal
@@ -6,11 +6,11 @@ from typing import Literal
 import click
 from click.core import ParameterSource
 
-from runtime.cli import command, threads_option
+from runtime.cli import command, printable, threads_option
 from runtime.errors import EdgecapError
 from runtime.files import guard_outputs, write_json
 from runtime.options import DEFAULT_BEAM, DIRECTIONS, MAX_BEAM
-from train.datasets import SPLITS, load_dataset
+from train.datasets import SPLITS, load_for_scoring
 from train.datasets.options import data_option, images_option
 from train.evaluation import Scoring, evaluate_results
 from train.evaluation.outcome import is_evaluation
@@ -67,14 +67,17 @@ def main(
     report: Path | None,
     threads: int | None,
 ) -> None:
-    """Score a model, or a file of captions, against a data set's references."""
+    """Score a model, or a file of captions, against a data set's references or subjects."""
     for name in ("model", "beam", "direction"):
         if results and click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
             raise click.UsageError(f"--results scores captions that are already written; leave --{name} out")
     asked: dict[Literal["meteor", "spice"], bool] = {"meteor": meteor, "spice": spice}
-    scoring = Scoring(split, limit, tuple(name for name in asked if asked[name]), against, save)
-    dataset, checkpoint = load_dataset(data, images), None
-    guard_outputs([json_file, report], [*dataset.files, results, against], is_evaluation)
+    outputs = tuple(filter(None, [json_file, report]))
+    scoring = Scoring(split, limit, tuple(name for name in asked if asked[name]), against, save, outputs)
+    dataset, checkpoint = load_for_scoring(data, images), None
+    guard_outputs(outputs, [*dataset.files, results, against], is_evaluation)
+    if report:
+        from train.report import write_report  # a missing extra should not have to wait for the scores
     if results:
         evaluation = evaluate_results(dataset, results, scoring)
     else:
@@ -86,12 +89,10 @@ def main(
         torch.set_num_threads(threads or torch.get_num_threads())
         checkpoint = load_checkpoint(model)
         evaluation = evaluate_checkpoint(dataset, checkpoint, beam, direction, scoring)
-    click.echo(describe(evaluation))
+    click.echo(printable(describe(evaluation)))
     if json_file:
         write_json(json_file, evaluation.as_json())
     if report:
-        from train.report import write_report
-
         write_report(report, dataset, evaluation, checkpoint)
     if evaluation.failures:
         raise EdgecapError(" ".join(evaluation.failures))

@@ -138,3 +138,13 @@ def test_a_published_results_file_gets_pycocoevalcaps_scores(data, tmp_path):
     expected = [0.607646, 0.419005, 0.278982, 0.182686, 0.446980, 0.479147]
     assert [found[name] for name in METRICS] == pytest.approx(expected, abs=1e-6)
     assert (found["split"], found["images"], found["warnings"]) == ("test", 1000, [])
+
+
+@pytest.mark.parametrize("name", ["results.json", "references.json"])
+def test_saved_files_are_replaced_only_while_nobody_has_edited_them(scored, tmp_path, name):
+    for _ in range(2):
+        assert evaluate(*scored, "--save", tmp_path / "out").exit_code == 0
+    saved = tmp_path / "out" / name
+    saved.write_text(edited := saved.read_text().replace(" dog ", " terrier ", 1))
+    assert "already exists" in evaluate(*scored, "--save", tmp_path / "out").stderr
+    assert saved.read_text() == edited

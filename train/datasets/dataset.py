@@ -24,6 +24,7 @@ class Dataset:
     test: tuple[Example, ...] = ()
     # The files that hold its captions and splits.
     files: tuple[Path, ...] = field(default=(), compare=False, repr=False)
+    seeded: bool = field(default=False, compare=False)  # the source gives no splits
 
     def split(self, name: str) -> tuple[Example, ...]:
         """The images of "train", "val", "test" or "all". A missing "val" is the one that training carves."""

@@ -59,7 +59,7 @@ def load_dataset(path: Path | str, images: Path | None = None, limit: int | None
         train, val = without_leaks("train", train, val + test), without_leaks("val", val, test)
     format = "+".join(dict.fromkeys(annotations.format for annotations, _ in files))
     read = (*(one.path for one in contents.annotations), *contents.split_lists, *contents.sidecars)
-    dataset = Dataset(format, source, train, val, test, read)
+    dataset = Dataset(format, source, train, val, test, read, seeded=None in splits)
     if limit is None or not (dataset.train or dataset.val):
         return dataset
     # Carving comes first, so that the validation images do not depend on the limit.

@@ -1,24 +1,34 @@
 """Results and references in COCO's format."""
 
+import hashlib
 import json
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from runtime.errors import EdgecapError
-from runtime.files import write_json
+from runtime.files import marked, write_json
+from runtime.folders.drafts import draft_hash
 from runtime.folders.image_ids import ImageIds
 from runtime.images import has_image_suffix
 from train.datasets import SPLITS, Dataset, Example
+from train.datasets.annotations import MAX_CAPTION
 from train.datasets.names import fold, without_image_suffix
 
 log = logging.getLogger("edgecap")
 ImageId = int | str
+SAVED = "References saved by edgecap evaluate"
 SHAPE = '[{"image_id": 42, "caption": "a dog"}, ...]'
 
 
-def read_results(path: Path, dataset: Dataset, wanted: Sequence[Example]) -> dict[ImageId, str]:
+class Result(NamedTuple):
+    caption: str
+    unsure: bool | None  # None if the file does not say
+
+
+def read_results(path: Path, dataset: Dataset, wanted: Sequence[Example]) -> dict[ImageId, Result]:
     """The file's captions by `Example.id`. It must caption each wanted image, and no image twice."""
     names, records = _Names(dataset), _records(path)
     captions, unknown = {}, []
@@ -54,7 +64,7 @@ def read_results(path: Path, dataset: Dataset, wanted: Sequence[Example]) -> dic
     return captions
 
 
-def _records(path: Path) -> list[tuple[ImageId, str]]:
+def _records(path: Path) -> list[tuple[ImageId, Result]]:
     try:
         records = json.loads(path.read_bytes())
     except UnicodeDecodeError as error:
@@ -70,7 +80,17 @@ def _records(path: Path) -> list[tuple[ImageId, str]]:
         ):
             if not isinstance(record, dict) or type(record.get(key)) not in kinds:
                 raise EdgecapError(f'{path}, record {number}: "{key}" must be there, as {what}: {SHAPE}')
-    return [(record["image_id"], record["caption"]) for record in records]
+        if len(record["caption"]) > MAX_CAPTION:
+            raise EdgecapError(
+                f"{path}, record {number}: a caption is over {MAX_CAPTION} characters; shorten it"
+            )
+    return [
+        (record["image_id"], Result(record["caption"], _mark(record.get("unsure")))) for record in records
+    ]
+
+
+def _mark(value: object) -> bool | None:
+    return value if isinstance(value, bool) else None
 
 
 class _Names:
@@ -106,21 +126,45 @@ def _not_on_disk(names: list[ImageId], dataset: Dataset) -> list[ImageId]:
     return [name for name in names if _parts(name)[-1] not in known]
 
 
-def write_results(path: Path, examples: Sequence[Example], captions: Sequence[str]) -> None:
-    pairs = zip(examples, captions, strict=True)
-    write_json(path, [{"image_id": example.id, "caption": _line(text)} for example, text in pairs])
+def write_results(
+    path: Path, examples: Sequence[Example], captions: Sequence[str], unsure: Sequence[bool] | None = None
+) -> None:
+    records = [
+        {"image_id": example.id, "caption": _line(text)} | ({"unsure": unsure[index]} if unsure else {})
+        for index, (example, text) in enumerate(zip(examples, captions, strict=True))
+    ]
+    write_json(path, [record | {"draft": draft_hash(str(record["caption"]))} for record in records])
 
 
 def write_references(path: Path, examples: Sequence[Example]) -> None:
-    pairs = [(example.id, text) for example in examples for text in example.captions]
+    pairs = [(example, text) for example in examples for text in example.captions]
     annotations = [
-        {"id": number, "image_id": image, "caption": _line(text)}
-        for number, (image, text) in enumerate(pairs, 1)
+        {"id": number, "image_id": example.id, "caption": _line(text)}
+        | ({"teacher": example.teacher} if example.teacher else {})
+        for number, (example, text) in enumerate(pairs, 1)
     ]
     images = [{"id": example.id, "file_name": example.path.name} for example in examples]
+    info = {"description": SAVED, "sha256": _digest(annotations)}
     write_json(
-        path, {"info": {}, "licenses": [], "type": "captions", "images": images, "annotations": annotations}
+        path, {"info": info, "licenses": [], "type": "captions", "images": images, "annotations": annotations}
     )
+
+
+def is_saved(path: Path) -> bool:
+    """Whether a file is as `write_results` or `write_references` left it, with no caption changed since."""
+    if not marked(b'"image_id"', b'"draft"')(path) and not marked(SAVED.encode())(path):
+        return False
+    try:
+        saved = json.loads(path.read_bytes())
+        if isinstance(saved, list):
+            return all(record["draft"] == draft_hash(record["caption"]) for record in saved)
+        return bool(saved["info"]["sha256"] == _digest(saved["annotations"]))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return False
+
+
+def _digest(annotations: object) -> str:
+    return hashlib.sha256(json.dumps(annotations).encode()).hexdigest()
 
 
 def _line(text: str) -> str:

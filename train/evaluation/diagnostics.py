@@ -1,31 +1,11 @@
-"""Faults that n-gram scores hide: broken sentences, and confidence that means nothing."""
+"""Whether a model's confidence means anything."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
-from train.metrics import tokenize
-
-DANGLING = frozenset(
-    "a an the and of in on at to from by with for into onto over under through near behind".split()  # noqa: SIM905
-)
 BINS = 10
-
-
-def is_ill_formed(caption: str) -> bool:
-    """Empty, ending on an English article, preposition or "and", or saying a word or a phrase over again."""
-    words = tokenize(caption)
-    pairs = list(pairwise(words))
-    triples = list(pairwise(pairs))
-    return (
-        not words
-        or words[-1].rstrip(".") in DANGLING  # the tokenizer takes "a." for an initial
-        or any(first == second for first, second in pairs)
-        or any(first == second for first, second in zip(pairs, pairs[2:], strict=False))
-        or len(set(triples)) < len(triples)
-    )
 
 
 @dataclass(frozen=True)

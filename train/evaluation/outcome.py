@@ -7,6 +7,7 @@ from typing import Any
 from runtime.files import marked
 from train.datasets import Example
 from train.evaluation.diagnostics import Calibration
+from train.evaluation.subjects import SubjectScores
 from train.metrics import Scores
 
 WITH_INTERVAL = ("bleu4", "cider")
@@ -23,9 +24,12 @@ class Row:
     """One caption for each image, and its scores. What does not apply, or was not asked for, is None or empty."""
 
     captions: tuple[str, ...]
-    scores: Scores
-    intervals: dict[str, tuple[float, float]]
+    distinct: float
     ill_formed: float
+    scores: Scores | None = None  # None for photos that have subjects and no references
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    subjects: SubjectScores | None = None
+    confidence: tuple[float, ...] = ()
     java: dict[str, float] = field(default_factory=dict)  # METEOR and SPICE
     against: dict[str, tuple[float, float, float]] = field(default_factory=dict)  # difference, low, high
     beam: int | None = None
@@ -38,8 +42,10 @@ class Row:
         fields = {
             "beam": self.beam,
             "direction": self.direction,
-            **self.scores.as_dict(),
+            **(self.scores.as_dict() if self.scores else {}),
             **self.java,
+            **(self.subjects.as_dict() if self.subjects else {}),
+            "distinct": self.distinct,
             "ill_formed": self.ill_formed,
             "cut_off": self.cut_off,
             "intervals": self.intervals,
@@ -63,9 +69,18 @@ class Evaluation:
     warnings: tuple[str, ...] = ()  # reasons not to take the scores at face value
     failures: tuple[str, ...] = ()  # what was asked for and could not be done
 
+    @property
+    def teachers(self) -> str:
+        """The models that wrote any of the references. Empty if they are all people's."""
+        return ", ".join(sorted({example.teacher for example in self.examples if example.teacher}))
+
     def as_json(self) -> dict[str, Any] | list[dict[str, Any]]:
         """One object, or a list of them for a sweep."""
-        shared = {"name": self.name, "split": self.split, "images": len(self.examples)}
+        shared: dict[str, Any] = {"name": self.name, "split": self.split, "images": len(self.examples)}
+        if self.teachers:
+            shared |= {"references": "model-labelled", "teachers": self.teachers}
+        elif self.rows[0].scores:
+            shared["references"] = "people"
         notes = {"warnings": [*self.warnings, *self.failures]}
         objects = [shared | row.as_dict() | notes for row in self.rows]
         return objects if len(objects) > 1 else objects[0]

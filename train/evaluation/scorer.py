@@ -1,23 +1,24 @@
 """From captions to scores: the part that a checkpoint and a results file share."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
 from runtime.errors import EdgecapError
-from runtime.files import guard_outputs, marked
+from runtime.files import guard_outputs
 from train.datasets import Dataset, Example
-from train.evaluation.coco import read_results, write_references, write_results
-from train.evaluation.diagnostics import is_ill_formed
-from train.evaluation.outcome import WITH_INTERVAL, Evaluation, Row
-from train.metrics import References, intervals, java_score, paired_interval
+from train.evaluation.coco import is_saved, read_results, write_references, write_results
+from train.evaluation.outcome import WITH_INTERVAL, Evaluation, Row, is_evaluation
+from train.evaluation.subjects import score_subjects
+from train.metrics import References, intervals, is_ill_formed, java_score, paired_interval
 
 log = logging.getLogger("edgecap")
 FEW_DISTINCT = 0.1
 FEW_IMAGES = 30
+REFERENCES = "references.json"
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,25 @@ class Scoring:
     java: tuple[Literal["meteor", "spice"], ...] = ()
     against: Path | None = None  # a results file to compare with
     save: Path | None = None  # a folder for the captions and the references, in COCO's format
+    outputs: tuple[Path, ...] = ()  # the caller's own, which `save` must keep clear of
 
 
 class Scorer:
     """Scores any number of sets of captions of one split, and collects what a reader should be told."""
 
-    def __init__(self, dataset: Dataset, scoring: Scoring, inputs: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, dataset: Dataset, scoring: Scoring, examples: Sequence[Example], inputs: Sequence[Path] = ()
+    ) -> None:
+        """`examples` are those of the split that may be scored, before the limit."""
         self.dataset, self.scoring = dataset, scoring
         self.split = scoring.split or dataset.scoring_split
-        self.examples = dataset.split(self.split)[: scoring.limit]
+        self.examples = tuple(examples[: scoring.limit])
+        self.has_references = all(example.captions for example in self.examples)
         self.warnings: list[str] = []
         self.failures: list[str] = []
-        self._inputs = [*dataset.files, *inputs, *filter(None, [scoring.against])]
+        if not self.has_references and (scoring.java or scoring.against):
+            raise EdgecapError(f"{dataset.source} has no captions; leave out --against, --meteor and --spice")
+        self._inputs = [*dataset.files, *inputs, scoring.against]
         self._rival = read_results(scoring.against, dataset, self.examples) if scoring.against else None
 
     def warn(self, message: str) -> None:
@@ -49,15 +57,18 @@ class Scorer:
 
     def warn_of_training_split(self) -> None:
         """For captions whose model's training images are not known."""
-        if count := self.count_among(self.dataset.train if self.split != "val" else ()):
+        paths = {example.path for example in self.dataset.train if self.split != "val"}
+        if count := sum(example.path in paths for example in self.examples):
             self.warn(
                 f"{count} of the {len(self.examples)} scored images are in the train split; "
                 "a model trained on them scores too high, so pass --split val for held-out images"
             )
 
-    def count_among(self, others: Sequence[Example]) -> int:
-        paths = {example.path for example in others}
-        return sum(example.path in paths for example in self.examples)
+    def guard_saving(self, searches: Iterable[tuple[int | None, str | None]]) -> None:
+        """Refuse, before the work, a `save` folder in which a row of such a beam and direction would replace a file."""
+        if folder := self.scoring.save:
+            results = [folder / _results_name(*search) for search in searches]
+            guard_outputs([folder / REFERENCES, *results, *self.scoring.outputs], self._inputs, _is_ours)
 
     def row(
         self,
@@ -65,23 +76,22 @@ class Scorer:
         captions: Sequence[str],
         beam: int | None = None,
         direction: str | None = None,
+        unsure: Sequence[bool] | None = None,
     ) -> Row:
         if self.scoring.save:
-            name = "-".join(filter(None, ["results", direction, f"beam{beam}" if beam else None]))
-            results, annotations = self.scoring.save / f"{name}.json", self.scoring.save / "references.json"
-            guard_outputs([results, annotations], self._inputs, marked(b'"image_id": ', b'"caption": '))
-            write_references(annotations, self.examples)
-            write_results(results, self.examples, captions)
+            write_references(self.scoring.save / REFERENCES, self.examples)
+            write_results(self.scoring.save / _results_name(beam, direction), self.examples, captions, unsure)
         scores, against = references.score(captions), {}
         if self._rival is not None:
-            theirs = references.score([self._rival[example.id] for example in self.examples])
+            theirs = references.score([self._rival[example.id].caption for example in self.examples])
             against = {metric: paired_interval(scores, theirs, metric) for metric in WITH_INTERVAL}
-        ill_formed = fmean(map(is_ill_formed, captions))
         return Row(
             tuple(captions),
-            scores,
-            intervals(scores),
-            ill_formed,
+            scores.distinct,
+            fmean(map(is_ill_formed, captions)),
+            scores if self.has_references else None,
+            intervals(scores) if self.has_references else {},
+            score_subjects(self.examples, captions, unsure),
             against=against,
             beam=beam,
             direction=direction,
@@ -89,12 +99,17 @@ class Scorer:
 
     def finish(self, name: str, rows: Sequence[Row]) -> Evaluation:
         images = len(self.examples)
-        fewest = round(images * min(row.scores.distinct for row in rows))
+        fewest = round(images * min(row.distinct for row in rows))
         if images > 1 and fewest <= max(1, FEW_DISTINCT * images):
             self.warn(
                 f"only {fewest} distinct caption(s) for {images} images; the model may be ignoring the image"
             )
-        if images < FEW_IMAGES:
+        if labelled := sum(example.teacher is not None for example in self.examples):
+            self.warn(
+                f"the references of {labelled} of the {images} images are model-labelled: the scores measure "
+                "agreement with that model, and are not comparable with scores against people's captions"
+            )
+        if images < FEW_IMAGES and self.has_references:
             self.warn(f"only {images} image(s) scored: CIDEr's word weights and the intervals are unreliable")
         for metric in self.scoring.java:
             rows = self._with_java(metric, rows)
@@ -116,10 +131,23 @@ class Scorer:
         return scored
 
 
+def _results_name(beam: int | None, direction: str | None) -> str:
+    return "-".join(filter(None, ["results", direction, f"beam{beam}" if beam else None])) + ".json"
+
+
+def _is_ours(path: Path) -> bool:
+    return is_saved(path) or is_evaluation(path)
+
+
 def evaluate_results(dataset: Dataset, path: Path, scoring: Scoring = Scoring()) -> Evaluation:
     """Score a COCO results file."""
-    scorer = Scorer(dataset, scoring, [path])
-    captions = read_results(path, dataset, scorer.examples)
+    scorer = Scorer(dataset, scoring, dataset.split(scoring.split or dataset.scoring_split), [path])
+    scorer.guard_saving([(None, None)])
+    found = read_results(path, dataset, scorer.examples)
+    results = [found[example.id] for example in scorer.examples]
+    marks = [result.unsure for result in results]
+    unsure = None if None in marks else list(map(bool, marks))
     scorer.warn_of_training_split()
-    references = References([example.captions for example in scorer.examples])
-    return scorer.finish(path.name, [scorer.row(references, [captions[e.id] for e in scorer.examples])])
+    references = References([example.captions or [""] for example in scorer.examples])
+    row = scorer.row(references, [result.caption for result in results], unsure=unsure)
+    return scorer.finish(path.name, [row])

@@ -7,7 +7,6 @@ from statistics import fmean
 
 import torch
 
-from runtime.errors import EdgecapError
 from runtime.options import DEFAULT_BEAM, DIRECTIONS
 from runtime.result import Caption
 from train import hardware
@@ -17,8 +16,8 @@ from train.evaluation.diagnostics import calibration_of
 from train.evaluation.outcome import Evaluation, Row
 from train.evaluation.scorer import Scorer, Scoring
 from train.evaluation.scoring import ScoredSplit
+from train.evaluation.unseen import unseen
 from train.finishing.confidence import FAIR
-from train.loop.plan import data_digest
 from train.metrics import References, tokenize
 from train.models.reference import ReferenceCaptioner
 
@@ -41,54 +40,47 @@ def evaluate_checkpoint(
         model.search(beam, directions[0]).decoders(model.reversed)
 
     scorer = _scorer(dataset, checkpoint, scoring)
-    split = ScoredSplit(model, scorer.examples)
+    scorer.guard_saving((beam, name if two_way else None) for beam in beams for name in directions)
+    split = ScoredSplit(model, [replace(one, captions=one.captions or ("",)) for one in scorer.examples])
     if unreadable := len(scorer.examples) - len(split.examples):
         scorer.failures.append(f"{unreadable} image(s) could not be read and are left out of the scores.")
-        scorer.examples = tuple(split.examples)
+        readable = {example.path for example in split.examples}
+        scorer.examples = tuple(example for example in scorer.examples if example.path in readable)
     finished = record.get("validation") is not None
     if not finished:
         scorer.warn("this checkpoint's training has not finished: it has no length penalty or confidence yet")
-    common = _without_rare_words(split) if record.get("options", {}).get("delete_rare") else None
+    deletes_rare = scorer.has_references and record.get("options", {}).get("delete_rare")
+    common = _without_rare_words(split) if deletes_rare else None
 
     rows: dict[str, list[Row]] = {name: [] for name in directions}
     for beam in beams:
         found = _every_direction(split, beam) if len(rows) > 1 else [split.captions(beam, directions[0])]
         for name, captions in zip(directions, found, strict=True):
             texts, confidence = [one.text for one in captions], [one.confidence for one in captions]
-            row = scorer.row(split.references, texts, beam, name if two_way else None)
-            row = replace(row, cut_off=fmean(one.cut_off for one in captions))
-            if finished and len(captions) > 1:
+            unsure = [bool(one.unsure) for one in captions] if finished else None
+            row = scorer.row(split.references, texts, beam, name if two_way else None, unsure)
+            row = replace(row, cut_off=fmean(one.cut_off for one in captions), confidence=tuple(confidence))
+            if finished and row.scores and len(captions) > 1:
                 row = replace(row, calibration=calibration_of(confidence, row.scores.image_cider, FAIR))
             rows[name].append(replace(row, rare_deleted=common.score(texts) if common else None))
     return scorer.finish(checkpoint.name, [row for table in rows.values() for row in table])
 
 
 def _scorer(dataset: Dataset, checkpoint: Checkpoint, scoring: Scoring) -> Scorer:
-    """Keep to held-out images where the data has no train split, and say when trained-on ones are scored."""
-    fitted = _as_trained_on(dataset, checkpoint)
-    scoring = replace(scoring, split=scoring.split or dataset.scoring_split)
-    if fitted and not dataset.train and scoring.split == "val":
-        log.info("%s was trained on this data: scoring only the images it held out", checkpoint.name)
-        dataset = fitted
-    scorer = Scorer(dataset, scoring, [checkpoint.path])
-    if not fitted:
-        log.info("%s was trained on other data, or on part of this; any overlap is unknown", checkpoint.name)
+    """Leave out the photos that were trained on, unless they are what was asked for."""
+    split = scoring.split or dataset.scoring_split
+    examples, overlap = unseen(dataset.split(split), checkpoint, keep=scoring.split in ("train", ALL))
+    scorer = Scorer(dataset, scoring, examples, [checkpoint.path])
+    if overlap:
+        scorer.warn(overlap)
+    if "photos" not in checkpoint.training:
         scorer.warn_of_training_split()
-    elif count := scorer.count_among(fitted.train):
-        scorer.warn(
-            f"{checkpoint.name} was trained on {count} of the {len(scorer.examples)} scored images, "
-            "so its scores are too high; pass --split val for held-out images"
-        )
+        unknown = f"{checkpoint.name} does not record its training photos"
+        if dataset.seeded or (split == "val" and not dataset.train):
+            scorer.warn(f"{unknown}; if it learnt from this data, it may have seen the scored ones")
+        else:
+            log.info("%s, so any overlap with these is unknown", unknown)
     return scorer
-
-
-def _as_trained_on(dataset: Dataset, checkpoint: Checkpoint) -> Dataset | None:
-    """The splits that training used, if it had this very data."""
-    try:
-        fitted = dataset.for_training()
-    except EdgecapError:
-        return None
-    return fitted if data_digest(fitted) == checkpoint.training.get("options", {}).get("data") else None
 
 
 @torch.inference_mode()

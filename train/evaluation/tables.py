@@ -25,12 +25,14 @@ class Table:
 
 def tables(evaluation: Evaluation) -> list[Table]:
     """The scores first. A table with nothing to show is left out."""
+    against = f" against model-labelled captions ({evaluation.teachers})" if evaluation.teachers else ""
     kinds: dict[str, Callable[[Row], dict[str, str]]] = {
-        "Scores x 100, with 95% intervals": _scores,
-        f"Difference from {evaluation.against} x 100, with paired 95% intervals": _differences,
-        "BLEU x 100 with the words that the model lacks deleted from the references": _rare_deleted,
+        f"Scores{against} x 100, with 95% intervals": _scores,
+        f"Difference from {evaluation.against}{against} x 100, with paired 95% intervals": _differences,
+        f"BLEU{against} x 100 with the words that the model lacks deleted from the references": _rare_deleted,
+        "Subjects": _subjects,
         "Captions": _captions,
-        "Confidence": _confidence,
+        f"Confidence{against}": _confidence,
     }
     return [
         _table(title, evaluation.rows, cells) for title, cells in kinds.items() if cells(evaluation.rows[0])
@@ -47,17 +49,19 @@ def _table(title: str, rows: Sequence[Row], cells: Callable[[Row], dict[str, str
     for row in rows:
         search = {"Direction": row.direction, "Beam": row.beam}
         lines.append({label: str(value) for label, value in search.items() if value} | cells(row))
-    header = tuple(lines[0])
+    header = tuple(dict.fromkeys(label for line in lines for label in line))
     return Table(title, header, tuple(tuple(line.get(label, "-") for label in header) for line in lines))
 
 
 def _scores(row: Row) -> dict[str, str]:
+    if not row.scores:
+        return {}
     values = row.scores.as_dict() | row.java
     cells = {label: f"{100 * values[name]:.1f}" for name, label in LABELS.items() if name in values}
     for name in WITH_INTERVAL:
         low, high = row.intervals[name]
         cells[LABELS[name]] += f" [{100 * low:.1f}, {100 * high:.1f}]"
-    return cells
+    return cells | {"Sentence BLEU-4": f"{100 * row.scores.sentence_bleu:.1f}"}
 
 
 def _differences(row: Row) -> dict[str, str]:
@@ -73,10 +77,25 @@ def _rare_deleted(row: Row) -> dict[str, str]:
     }
 
 
+def _subjects(row: Row) -> dict[str, str]:
+    if not (found := row.subjects):
+        return {}
+    return {"Photos": str(found.photos)} | _percent(
+        {
+            "Subject named": found.subject_named,
+            "Person invented": found.person_invented,
+            "Not unsure": found.sure,
+            "Of those, subject named": found.sure_subject_named,
+        }
+    )
+
+
+def _percent(shares: dict[str, float | None]) -> dict[str, str]:
+    return {label: f"{share:.1%}" for label, share in shares.items() if share is not None}
+
+
 def _captions(row: Row) -> dict[str, str]:
-    shares = {"Distinct": row.scores.distinct, "Ill-formed": row.ill_formed, "Cut off": row.cut_off}
-    cells = {label: f"{share:.1%}" for label, share in shares.items() if share is not None}
-    return cells | {"Mean sentence BLEU-4": f"{100 * row.scores.sentence_bleu:.1f}"}
+    return _percent({"Distinct": row.distinct, "Ill-formed": row.ill_formed, "Cut off": row.cut_off})
 
 
 def _confidence(row: Row) -> dict[str, str]:

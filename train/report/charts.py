@@ -35,7 +35,7 @@ def history_chart(history: Sequence[dict[str, Any]]) -> bytes:
     return _svg(figure)
 
 
-def beam_chart(rows: Sequence[Row]) -> bytes:
+def beam_chart(rows: Sequence[Row], model_labelled: bool) -> bytes:
     """A curve for each direction, in the band of its 95% interval."""
     figure, plots = _figure(len(WITH_INTERVAL))
     for axes, metric in zip(plots, WITH_INTERVAL, strict=True):
@@ -45,7 +45,8 @@ def beam_chart(rows: Sequence[Row]) -> bytes:
             values, low, high = ([100 * value for value in curve] for curve in curves)
             axes.plot(beams, values, "o-", ms=4, label=direction)
             axes.fill_between(beams, low, high, alpha=0.12, linewidth=0)
-            axes.set(xlabel="Beam", ylabel=f"{LABELS[metric]} x 100", xticks=beams)
+            label = f"{LABELS[metric]} x 100" + (", model-labelled" if model_labelled else "")
+            axes.set(xlabel="Beam", ylabel=label, xticks=beams)
     if rows[0].direction:
         plots[0].legend(frameon=False)
     return _svg(figure)

@@ -11,13 +11,13 @@ from runtime.files import guard_outputs, writing
 from train.datasets import Dataset
 from train.evaluation import Evaluation
 from train.evaluation.corpus_statistics import corpus_statistics
-from train.evaluation.diagnostics import is_ill_formed
 from train.evaluation.outcome import is_evaluation
 from train.evaluation.tables import tables
 from train.loop.recipe import Recipe
+from train.metrics import is_ill_formed
 from train.report.charts import beam_chart, history_chart
 from train.report.ratings import CLASSES, rater_for
-from train.report.samples import attention_sheets, draw_samples
+from train.report.samples import attention_sheets, draw_samples, worst_cases
 
 if TYPE_CHECKING:
     from train.checkpoint import Checkpoint
@@ -35,7 +35,16 @@ def write_report(
     options, history = training.get("options", {}), training.get("history", [])
     kept = [entry for entry in history if entry["kept"] and "val_loss" in entry]
     samples = draw_samples(evaluation.examples, row)
-    ranked = sorted(samples, key=lambda sample: -sample.cider)
+    # The classes were fitted on scores against people's captions, and say nothing of others.
+    rated = row.scores is not None and not evaluation.teachers
+    ranked = sorted(samples, key=lambda sample: -(sample.cider or 0))
+    classes = [(n, name, [s for s in ranked if rater.rate(s.cider or 0) == n]) for n, name in CLASSES.items()]
+    faults = (
+        {"Subject not named": row.subjects.missed, "Person invented": row.subjects.invented}
+        if row.subjects
+        else {}
+    )
+    swept = row.scores and len({one.beam for one in evaluation.rows}) > 1
 
     environment = Environment(
         loader=PackageLoader("train.report", "."),
@@ -54,13 +63,16 @@ def write_report(
         options=options,
         row=row,
         tables=tables(evaluation),
-        beam_chart=len({one.beam for one in evaluation.rows}) > 1 and beam_chart(evaluation.rows),
+        beam_chart=swept and beam_chart(evaluation.rows, bool(evaluation.teachers)),
         history_chart=history and history_chart(history),
         final=kept and kept[-1],
-        corpus=corpus_statistics(dataset, options.get("min_count", Recipe.min_count)),
+        corpus=row.scores and corpus_statistics(dataset, options.get("min_count", Recipe.min_count)),
         rater=rater,
         samples=samples,
-        classes=[(n, name, [s for s in ranked if rater.rate(s.cider) == n]) for n, name in CLASSES.items()],
+        classes=rated and classes,
+        worst=[
+            (name, len(wrong), worst_cases(evaluation.examples, row, wrong)) for name, wrong in faults.items()
+        ],
         sheets=checkpoint and attention_sheets(checkpoint.model, samples, row),
     )
     with writing(path) as temporary:

@@ -1,4 +1,4 @@
-"""The random images that a report shows."""
+"""The images that a report shows: random ones, and the worst."""
 
 import io
 import logging
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("edgecap")
 SAMPLES = 10
+WORST = 12
 SHEETS = 3
 PHOTO = 400  # pixels along the longer side
 
@@ -28,7 +29,8 @@ PHOTO = 400  # pixels along the longer side
 class Sample:
     example: Example
     caption: str
-    cider: float
+    cider: float | None  # None without references
+    confidence: float | None
     photo: bytes | None  # a JPEG; None if the file cannot be read
 
 
@@ -42,9 +44,19 @@ class Sheet:
 def draw_samples(examples: Sequence[Example], row: Row) -> list[Sample]:
     """The seed is fixed, so reports on the same split show the same images."""
     chosen = np.random.default_rng(0).permutation(len(examples))[:SAMPLES]
-    return [
-        Sample(examples[i], row.captions[i], row.scores.image_cider[i], _photo(examples[i])) for i in chosen
-    ]
+    return [_sample(examples, row, index) for index in chosen]
+
+
+def worst_cases(examples: Sequence[Example], row: Row, wrong: Sequence[int]) -> list[Sample]:
+    """Of the wrong captions, given by index, those that the model is surest of."""
+    ranked = sorted(wrong, key=lambda index: -row.confidence[index]) if row.confidence else wrong
+    return [_sample(examples, row, index) for index in ranked[:WORST]]
+
+
+def _sample(examples: Sequence[Example], row: Row, index: int) -> Sample:
+    cider = row.scores.image_cider[index] if row.scores else None
+    confidence = row.confidence[index] if row.confidence else None
+    return Sample(examples[index], row.captions[index], cider, confidence, _photo(examples[index]))
 
 
 def attention_sheets(model: "Model", samples: Sequence[Sample], row: Row) -> list[Sheet]:

@@ -3,24 +3,7 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
-from train.evaluation.diagnostics import calibration_of, is_ill_formed
-
-
-@pytest.mark.parametrize(
-    ("caption", "expected"),
-    [
-        ("", True),
-        ("A dog plays with a.", True),
-        ("a man standing in front of", True),
-        ("a dog dog runs", True),
-        ("a dog in snow in snow", True),
-        ("a man in a red shirt and a red shirt", True),
-        ("A man in a hat sits in a boat.", False),
-        ("two dogs", False),
-    ],
-)
-def test_dangling_and_repeating_captions_are_ill_formed(caption, expected):
-    assert is_ill_formed(caption) == expected
+from train.evaluation.diagnostics import calibration_of
 
 
 def test_errors_of_opposite_sign_do_not_cancel():

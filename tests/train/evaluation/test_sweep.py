@@ -7,10 +7,9 @@ import torch
 from runtime.errors import EdgecapError
 from tests.pictures import random_model
 from train.checkpoint import Checkpoint, load_checkpoint
-from train.datasets import load_dataset
+from train.datasets import identities, load_dataset
 from train.evaluation import Scoring
 from train.evaluation.sweep import evaluate_checkpoint
-from train.loop.plan import data_digest
 from train.models.reference import ReferenceCaptioner
 
 
@@ -33,7 +32,7 @@ def test_the_validation_scores_of_training_are_reproduced_exactly(dataset, check
     found = evaluate_checkpoint(dataset, checkpoint, scoring=Scoring("val"))
     assert found.rows[0].scores.as_dict() == checkpoint.training["validation"]
     assert found.rows[0].scores.cider > 1
-    assert not any("trained on" in warning for warning in found.warnings)
+    assert not any("was trained on" in warning for warning in found.warnings)
 
 
 def test_all_directions_come_from_one_search_and_equal_separate_ones(dataset, encoder, tmp_path, monkeypatch):
@@ -87,17 +86,37 @@ def test_rare_words_are_scored_as_written_and_also_deleted_if_the_recipe_does_so
     assert row.as_dict()["rare_deleted"]["bleu2"] == pytest.approx(1)
 
 
-def test_scoring_images_that_were_trained_on_gets_a_warning(dataset, checkpoint):
-    found = evaluate_checkpoint(dataset, checkpoint, [1], scoring=Scoring("all"))
+def trained_on(checkpoint, examples):
+    seen = set(identities(examples))
+
+    class Trained(Checkpoint):
+        def has_seen(self, identity):
+            return identity in seen
+
+    return Trained(checkpoint.path, checkpoint.model, checkpoint.training | {"photos": ""})
+
+
+def test_asking_for_images_that_were_trained_on_gets_a_warning(dataset, checkpoint):
+    found = evaluate_checkpoint(dataset, trained_on(checkpoint, dataset.train), [1], scoring=Scoring("all"))
     assert f"adaptive was trained on {len(dataset.train)} of the 80 scored images" in found.warnings[0]
+    assert len(found.examples) == 80
 
 
-def test_data_with_only_val_is_scored_on_what_its_own_model_held_out(dataset, checkpoint):
-    only_val = replace(dataset, train=(), val=dataset.train, test=())
-    assert evaluate_checkpoint(only_val, checkpoint, [1]).examples == only_val.val
-    fitted = only_val.for_training()
-    checkpoint.training["options"]["data"] = data_digest(fitted)
-    assert evaluate_checkpoint(only_val, checkpoint, [1]).examples == fitted.val != only_val.val
+def test_a_renamed_copy_of_a_training_photo_is_left_out_and_counted(dataset, checkpoint, tmp_path):
+    copy = replace(
+        dataset.train[0], id="new.png", path=shutil.copy(dataset.train[0].path, tmp_path / "new.png")
+    )
+    checkpoint = trained_on(checkpoint, dataset.train)
+    found = evaluate_checkpoint(replace(dataset, test=(copy, *dataset.test)), checkpoint, [1])
+    assert found.examples == dataset.test
+    assert f"trained on 1 of the {len(dataset.test) + 1} images of this split" in found.warnings[0]
+    only = evaluate_checkpoint(replace(dataset, test=(copy,)), checkpoint, [1])
+    assert (only.examples, "scores are too high" in only.warnings[0]) == ((copy,), True)
+
+
+def test_a_checkpoint_without_a_record_of_its_photos_is_not_trusted_on_a_seeded_split(dataset, checkpoint):
+    checkpoint.training.pop("photos", None)
+    assert "may have seen" in evaluate_checkpoint(dataset, checkpoint, [1]).warnings[0]
 
 
 def test_an_unreadable_image_is_left_out_with_its_references_and_counted(dataset, checkpoint, tmp_path):
