@@ -3,14 +3,15 @@
 import logging
 import threading
 import time
+from collections import deque
 from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from runtime.camera.observation import timestamp
-from runtime.camera.sources import DEFAULT_FPS, Device, Source, SourceDown
-from runtime.errors import EdgecapError
+from runtime.camera.device import Device, Source, SourceDown
+from runtime.video import ArrayPicture, Frame
+from runtime.video.reader import DEFAULT_FPS
 
 log = logging.getLogger("edgecap")
 
@@ -19,26 +20,29 @@ LAST_RETRY = 8.0
 
 
 @dataclass(frozen=True)
-class Frame:
-    bgr: np.ndarray
-    index: int
-    time: float  # seconds since the first frame
-    arrived: float  # time.perf_counter()
+class Arrival:
+    """A frame or, with a `cause`, the start of an outage; the frame is then the last one before it."""
+
+    frame: Frame
+    at: float  # time.perf_counter()
+    cause: str | None = None
 
 
 class Feed:
-    """Holds one frame. A live source overwrites it; a file waits until it has been taken."""
+    """Holds one frame. A live source overwrites it; a file waits until it has been taken.
 
-    def __init__(self, source: Source, wait: bool = False) -> None:
+    With `every`, only one frame in so many seconds is fetched. With `wait`, a live source may be down at the start.
+    """
+
+    def __init__(self, source: Source, every: float = 0.0, wait: bool = False) -> None:
         self.live = source.path is None  # a URL or a pipeline may yet turn out to be a recording
-        self.lost = False  # whether a live source is down
         self.fps = DEFAULT_FPS
         self.duration: float | None = None
-        self._source = source
-        self._wait = wait
-        self._count = 0
+        self._source, self._every, self._wait = source, every, wait
+        self._lost = False
+        self._last: Frame | None = None
         self._began = 0.0
-        self._frame: Frame | None = None
+        self._arrivals: deque[Arrival] = deque()  # at most a frame, an outage and a frame
         self._error: Exception | None = None
         self._ended = False
         self._closing = threading.Event()
@@ -46,16 +50,17 @@ class Feed:
         self._thread = threading.Thread(target=self._run, name="edgecap-feed", daemon=True)
         self._thread.start()
 
-    def take(self, timeout: float) -> Frame | None:
-        """The next frame, or None if none came in time. Raises `EOFError` after a file's last frame."""
+    def take(self, timeout: float) -> Arrival | None:
+        """What came next, or None if nothing did in time. Raises `EOFError` after a file's last frame."""
         with self._turn:
-            self._turn.wait_for(lambda: self._frame or self._ended, timeout)
-            frame, self._frame = self._frame, None
-            self._turn.notify_all()
-            if frame is None and self._ended:
+            if not self._turn.wait_for(lambda: self._arrivals or self._ended, timeout):
+                return None
+            if not self._arrivals:
                 raise self._error or EOFError
+            arrival = self._arrivals.popleft()
+            self._turn.notify_all()
         # A file's frame was decoded ahead, and its wait is nobody's lag.
-        return replace(frame, arrived=time.perf_counter()) if frame and not self.live else frame
+        return arrival if self.live else replace(arrival, at=time.perf_counter())
 
     def close(self) -> None:
         """Release the source. A stalled one is left to its timeout, and released then."""
@@ -79,57 +84,58 @@ class Feed:
     def _reconnect_until_closed(self) -> None:
         pause, reported = FIRST_RETRY, None
         while not self._closing.is_set():
-            count, began = self._count, time.perf_counter()
+            before, began = self._last, time.perf_counter()
             try:
-                with closing(self._source.open()) as device:
-                    self.live, self.fps, self.duration = device.duration is None, device.fps, device.duration
-                    if self.live:
-                        self._read_live(device)
-                    else:
-                        self._read_through(device)
-                cause = "the frames stopped" if self._count > count else self._source.why_silent
+                with closing(self._source.open(self._closing)) as device:
+                    self._read(device)
+                cause = "the frames stopped" if self._last is not before else self._source.why_silent
             except SourceDown as error:
                 cause = str(error)
-            if self._closing.is_set() or (self._count and not self.live):
+            if self._closing.is_set() or (self._last and not self.live):
                 return
-            if not self._count and not (self._wait and self.live):
+            if not self._last and not (self._wait and self.live):
                 raise SourceDown(f"cannot read {self._source.name}: {cause}")
-            if self._count > count and time.perf_counter() - began > 1.0:
+            if self._last is not before and time.perf_counter() - began > 1.0:
                 pause = FIRST_RETRY  # not for a source that drops as soon as it connects
-            if cause != reported or not self.lost:
+            if cause != reported or not self._lost:
                 log.warning("%s: %s. Trying again", self._source.name, cause)
-            self.lost, reported = True, cause
+            if not self._lost:
+                self._report_outage(cause)
+            self._lost, reported = True, cause
             self._closing.wait(pause)
             pause = min(2 * pause, LAST_RETRY)
 
-    def _read_live(self, device: Device) -> None:
-        while not self._closing.is_set() and (bgr := device.read()) is not None:
+    def _read(self, device: Device) -> None:
+        if self._last and not device.live:  # its playlist is now a recording of what was seen
+            raise SourceDown("the broadcast has ended")
+        self.live, self.fps, self.duration = device.live, device.fps, None if device.live else device.duration
+        earlier = self._last.index + 1 if self._last else 0
+        for frame in device.frames(self._every):
             now = time.perf_counter()
-            if not self._count:
-                self._began = now
-            if self.lost:
-                self.lost = False
+            if self.live:
+                self._began = self._began or now
+                frame = Frame(earlier + frame.index, now - self._began, frame.picture)
+            if self._lost:
+                self._lost = False
                 log.info("%s: connected", self._source.name)
-            self._put(bgr, now - self._began, now)
-
-    def _read_through(self, device: Device) -> None:
-        seconds = 0.0
-        while not self._closing.is_set() and (bgr := device.read()) is not None:
-            position = device.position()
-            # Raw streams carry no timestamps, and a decoder's last frames may lose theirs.
-            seconds = position if position > seconds else seconds + (1 / self.fps if self._count else 0)
             with self._turn:
-                self._turn.wait_for(lambda: self._frame is None or self._closing.is_set())
-            self._put(bgr, seconds, time.perf_counter())
-        # The length in a header is an estimate, hence the allowance.
-        if self._count and self.duration and seconds + 1 / self.fps + 1 < 0.9 * self.duration:
-            raise EdgecapError(
-                f"{self._source.name} ends at {timestamp(seconds)} of {timestamp(self.duration)}; "
-                "it is cut short or damaged"
-            )
+                self._turn.wait_for(lambda: self.live or not self._arrivals or self._closing.is_set())
+                if self._closing.is_set():
+                    return
+                if self._arrivals and not self._arrivals[-1].cause:
+                    self._arrivals.pop()
+                self._arrivals.append(Arrival(frame, now))
+                self._last = frame
+                self._turn.notify_all()
 
-    def _put(self, bgr: np.ndarray, seconds: float, arrived: float) -> None:
+    def _report_outage(self, cause: str) -> None:
+        now = time.perf_counter()
+        if self._last:
+            frame = replace(self._last, time=now - self._began)
+        else:
+            frame = Frame(0, 0.0, ArrayPicture(np.zeros((360, 640, 3), np.uint8)))
         with self._turn:
-            self._frame = Frame(bgr, self._count, seconds, arrived)
-            self._count += 1
+            if any(arrival.cause for arrival in self._arrivals):  # a reader this slow sees the two as one
+                self._arrivals.clear()
+            self._arrivals.append(Arrival(frame, now, cause))
             self._turn.notify_all()

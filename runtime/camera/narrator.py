@@ -1,15 +1,15 @@
 """From frames to steady captions: when the model runs, and when its answer replaces the one on show."""
 
 from collections import Counter, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-import cv2
 import numpy as np
 
 from runtime.camera.observation import FAULT_TEXT, Fault, State
 from runtime.camera.options import WatchOptions
-from runtime.camera.scene import Scene
+from runtime.camera.scene import SMALLEST_SIDE, Scene
 from runtime.captioner import Captioner
+from runtime.video import ArrayPicture, Picture
 
 
 @dataclass(frozen=True)
@@ -53,20 +53,24 @@ class Narrator:
         # The last frame that the model saw. Comparing with it, not the previous frame, catches slow changes.
         self._seen: tuple[Scene, Verdict] | None = None
 
-    def describe(self, bgr: np.ndarray, time: float, attention: bool) -> Verdict:
-        scene = Scene.of(bgr)
+    def describe(self, picture: Picture | ArrayPicture, time: float, attention: bool) -> Verdict:
+        side = self._captioner.size
+        rgb = picture.rgb((side, side))
+        scene = Scene.of(rgb if side >= SMALLEST_SIDE else picture.rgb((SMALLEST_SIDE, SMALLEST_SIDE)))
         self._fault = scene.fault(self._fault)
         if self._fault:
             return Verdict(self._fault, FAULT_TEXT[self._fault])
         cut = False
         if self._seen is None or scene.differs(self._seen[0]):
             cut = self._seen is not None and scene.is_cut_from(self._seen[0])
-            self._seen = scene, self._caption(bgr, attention)
+            self._seen = scene, self._caption(rgb, attention)
         elif attention and self._seen[1].attention is None:
-            self._seen = scene, self._caption(bgr, attention)
+            self._seen = scene, self._caption(rgb, attention)
         return self._steadier.choose(self._seen[1], time, at_once=cut)
 
-    def _caption(self, bgr: np.ndarray, attention: bool) -> Verdict:
-        caption = self._captioner.caption(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), attention=attention)
-        state: State = "unsure" if caption.confidence < self._options.unsure_below else "ok"
+    def _caption(self, rgb: np.ndarray, attention: bool) -> Verdict:
+        caption = self._captioner.caption(rgb, attention=attention)
+        if self._options.unsure_below is not None:
+            caption = replace(caption, unsure_below=self._options.unsure_below)
+        state: State = "unsure" if caption.unsure else "ok"
         return Verdict(state, caption.text, caption.confidence, caption.attention)

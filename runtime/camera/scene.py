@@ -7,6 +7,11 @@ import numpy as np
 
 from runtime.camera.observation import Fault
 
+SMALLEST_SIDE = 192  # of a frame that has been scaled down; a smaller one would pass for blurred
+BAR = 20  # the level up to which a bar is black
+WIDEST_BAR = 0.36  # of the width: an upright phone video in a 16:9 frame has 0.34
+MARGIN = 0.17  # of the height, at the top and at the bottom: where cameras and players write
+WRITING = 0.5  # the share of a margin that writing and its backing may cover
 DARK = 36.0  # 98% of a dark frame's pixels have no colour above this level
 BLANK = 12.0  # levels between the darkest and brightest parts of a blank frame
 BLURRED = 0.18  # sharpness: photos and video are near 0.5, and a Gaussian blur of 1% of the width gives 0.11
@@ -24,15 +29,20 @@ class Scene:
     sharpness: float
 
     @classmethod
-    def of(cls, bgr: np.ndarray) -> "Scene":
+    def of(cls, rgb: np.ndarray) -> "Scene":
+        """`rgb` has any shape, and should be scaled to no less than `SMALLEST_SIDE`."""
         # Sampling first bounds the work; averaging the samples then removes most sensor noise.
-        small = cv2.resize(cv2.resize(bgr, (256, 256)), (128, 128), interpolation=cv2.INTER_AREA)
-        grey = cv2.cvtColor(small, cv2.COLOR_BGR2GRAY)
+        small = cv2.resize(cv2.resize(rgb, (256, 256)), (128, 128), interpolation=cv2.INTER_AREA)
         thumbnail = cv2.resize(small, (32, 32), interpolation=cv2.INTER_AREA).astype(np.float32)
         strongest = np.maximum.reduce(cv2.split(small))  # not grey, by which a blue-lit room is dark
-        brightness = np.searchsorted(np.bincount(strongest.ravel()).cumsum(), 0.98 * grey.size)
-        contrast = float(np.ptp(thumbnail.reshape(-1, 3).T.copy(), axis=1).max())
-        return cls(thumbnail, float(brightness), contrast, _sharpness(grey.astype(np.float32), contrast))
+        rows, columns = _without_overlays(small, strongest)
+        brightness = np.searchsorted(
+            np.bincount(strongest[rows].ravel()).cumsum(), 0.98 * strongest[rows].size
+        )
+        view = small[rows, columns]
+        contrast = _contrast(view)
+        grey = cv2.cvtColor(view, cv2.COLOR_RGB2GRAY).astype(np.float32)
+        return cls(thumbnail, float(brightness), contrast, _sharpness(grey, contrast))
 
     def fault(self, previous: Fault | None = None) -> Fault | None:
         """Why the model should not be shown this frame, given the fault of the frame before."""
@@ -53,6 +63,39 @@ class Scene:
     def is_cut_from(self, other: "Scene") -> bool:
         """Whether this is another view altogether, rather than the same one with movement in it."""
         return bool(cv2.matchTemplate(self.thumbnail, other.thumbnail, cv2.TM_CCOEFF_NORMED).item() < CUT)
+
+
+def _without_overlays(small: np.ndarray, strongest: np.ndarray) -> tuple[slice, slice]:
+    """The rows and columns that show only what the lens sees.
+
+    Black bars, clocks, names and subtitles are sharp and bright, whatever is behind them.
+    """
+    lit = strongest > BAR
+    inside = _between_bars(lit.mean(axis=1) > 0.5)  # text may be written on a bar
+    margin = round(MARGIN * (inside.stop - inside.start))
+    rows = slice(inside.start + margin, inside.stop - margin)
+    columns = _between_bars(lit[rows].any(axis=0))
+    middle = small[rows, columns]
+    if _contrast(middle) < DARK:  # a skyline under an empty sky fills more of a margin than writing does
+        colour = middle.mean(axis=(0, 1))
+        for band in (slice(inside.start, rows.start), slice(rows.stop, inside.stop)):
+            unlike = np.abs(small[band, columns] - colour).max(axis=2) > BLANK
+            if (unlike & lit[band, columns]).mean() > WRITING:
+                return inside, columns
+    return rows, columns
+
+
+def _between_bars(lit: np.ndarray) -> slice:
+    """Bars come in equal pairs. Scaling smears their edges, so two more lines go with each."""
+    bar = min(int(lit.argmax()), int(lit[::-1].argmax()))
+    return slice(bar + 2, len(lit) - bar - 2) if 0 < bar <= WIDEST_BAR * len(lit) else slice(0, len(lit))
+
+
+def _contrast(view: np.ndarray) -> float:
+    """The widest range of one colour, over cells of 4 x 4 pixels."""
+    rows, columns = view.shape[0] // 4, view.shape[1] // 4
+    cells = cv2.resize(view[: 4 * rows, : 4 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
+    return float(np.ptp(cells.reshape(-1, 3).T.copy(), axis=1).max())
 
 
 def _sharpness(grey: np.ndarray, contrast: float) -> float:

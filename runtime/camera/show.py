@@ -2,21 +2,27 @@
 
 import json
 import logging
+import re
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
-from runtime.camera.observation import Observation, timestamp
-from runtime.camera.recorder import Recorder
+from runtime.camera.collection import Collection
+from runtime.camera.observation import Observation
+from runtime.camera.options import SAVE_LIMIT
+from runtime.camera.recorder import Recorder, stamped
 from runtime.camera.speech import Speaker
 from runtime.camera.subtitles import Subtitles
 from runtime.camera.watch import Step, Watch
 from runtime.camera.window import Window, why_no_window
-from runtime.errors import EdgecapError
+from runtime.files import guard_outputs, is_stream
+from runtime.folders.formats import one_line
+from runtime.video import timestamp
 
 log = logging.getLogger("edgecap")
 
@@ -24,12 +30,15 @@ log = logging.getLogger("edgecap")
 @dataclass(frozen=True)
 class Outputs:
     format: str = "text"
-    frames: int | None = None  # stop after this many observations
+    frames: int | None = None  # stop after looking at this many
     headless: bool = False
     speak: bool = False
     record: Path | None = None
     subtitles: Path | None = None
     overwrite: bool = False
+    segment: float | None = None  # seconds in each file of the recording
+    save_frames: Path | None = None
+    save_limit: int = SAVE_LIMIT
 
 
 class Sink(Protocol):
@@ -44,11 +53,13 @@ def show(watch: Watch, outputs: Outputs) -> None:
         stack.enter_context(_stopping_on_signals(watch.stop))
         sinks = [stack.enter_context(closing(sink)) for sink in _sinks(watch, outputs)]
         count = 0
-        with closing(watch.steps()) as steps:
+        with closing(
+            watch.steps(between=any(isinstance(sink, Recorder | Window) for sink in sinks))
+        ) as steps:
             for step in steps:
-                if step.observation and step.sampled:
-                    count += 1
-                    _print(step.observation, outputs.format)
+                count += step.sampled
+                if step.reported:
+                    _print(step.reported, outputs.format)
                 for sink in sinks:
                     sink.update(step)
                 if count == outputs.frames:
@@ -59,16 +70,21 @@ def show(watch: Watch, outputs: Outputs) -> None:
 
 
 def _sinks(watch: Watch, outputs: Outputs) -> Iterator[Sink]:
-    for path in (outputs.record, outputs.subtitles):
-        if path and path.exists():
-            if watch.path and path.samefile(watch.path):
-                raise EdgecapError(f"{path} is the video being read; choose another name")
-            if not outputs.overwrite:
-                raise EdgecapError(f"{path} exists; choose another name, or pass --overwrite to replace it")
-    if outputs.record:
-        yield Recorder(outputs.record)
-    if outputs.subtitles:
-        yield Subtitles(outputs.subtitles)
+    record, subtitles = outputs.record, outputs.subtitles
+    if (
+        watch.path is None and not outputs.overwrite
+    ):  # a service that restarts must not find its own files in the way
+        now = datetime.now()
+        record = record if outputs.segment else _beside_earlier(record, now)
+        subtitles = _beside_earlier(subtitles, now)
+    first = stamped(record, datetime.now()) if record and outputs.segment else record
+    guard_outputs([first, subtitles], [watch.path], overwrite=outputs.overwrite)
+    if record:
+        yield Recorder(record, outputs.segment)
+    if subtitles:
+        yield Subtitles(subtitles, watch.options.every)
+    if outputs.save_frames:
+        yield Collection(outputs.save_frames, outputs.save_limit, watch.path.stem if watch.path else "frame")
     if outputs.speak:
         yield Speaker()
     if not outputs.headless:
@@ -78,12 +94,21 @@ def _sinks(watch: Watch, outputs: Outputs) -> Iterator[Sink]:
             yield Window(watch)
 
 
+def _beside_earlier(path: Path | None, now: datetime) -> Path | None:
+    if not path or not path.is_file() or not path.stat().st_size or is_stream(path):
+        return path
+    free = stamped(path, now)
+    log.info("%s exists, so this run goes to %s", path, free.name)
+    return free
+
+
 def _print(seen: Observation, form: str) -> None:
     if form == "jsonl":
-        print(json.dumps(seen.record(), ensure_ascii=False), flush=True)
+        line = json.dumps(seen.record(), ensure_ascii=False)  # which leaves the 8-bit terminal escapes raw
+        print(re.sub("[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", line), flush=True)
     elif seen.changed:
         when = f"{seen.clock:%Y-%m-%d %H:%M:%S}" if seen.clock else timestamp(seen.time)
-        print(f"{when}  {seen.label}", flush=True)
+        print(f"{when}  {one_line(seen.label)}", flush=True)
 
 
 @contextmanager

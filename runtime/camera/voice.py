@@ -29,6 +29,9 @@ def main() -> None:
     print(file=answers, flush=True)
     for line in sys.stdin.buffer:
         finished.clear()
+        if engine.driver_name != "espeak":
+            # An idle pyttsx3 2.99 starts the sentence at once, and `runAndWait` then cuts it off.
+            engine.proxy.setBusy(True)
         engine.say(line.decode().strip())
         engine.runAndWait()
         finished.wait(LONGEST_SENTENCE)  # with espeak, the first runAndWait returns before it has spoken

@@ -7,14 +7,16 @@ from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 
-from runtime.camera.feed import Feed, Frame
+from runtime.camera.feed import Arrival, Feed
 from runtime.camera.narrator import Narrator, Verdict
-from runtime.camera.observation import Observation
+from runtime.camera.observation import NO_SIGNAL, Observation
 from runtime.camera.options import WatchOptions
 from runtime.camera.sources import find_source
 from runtime.captioner import Captioner
+from runtime.video.sampling import Schedule
 
 PATIENCE = 0.1  # seconds that the loop waits for a frame before it looks at `stop` and the window again
+LOST = Verdict("lost", NO_SIGNAL)
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,27 @@ class Step:
     lost: bool  # whether a live source is down
     fps: float  # as the source states it
     duration: float | None  # seconds; None when live
+    outage: Observation | None = None  # on the first step of an outage, its `lost` observation
+
+    @property
+    def reported(self) -> Observation | None:
+        """What iterating a `Watch` gives for this step: a frame that was looked at, or the start of an outage."""
+        return self.observation if self.sampled else self.outage
 
 
 class Watch:
-    """Captions of a camera number, a URL, a GStreamer pipeline, `"picamera"` or a video file.
+    """Captions of a camera, a stream or a video file, with one `lost` observation for each outage.
 
     The source is opened when iteration starts, and released when the loop is left.
 
         for seen in Watch(0, Captioner()):
             if seen.changed:
                 print(seen.label)
+
+    Args:
+        source: A camera's number, an address, a GStreamer pipeline, `"picamera"` or a video file.
+        captioner: Any number of watches, each on its own thread, may share one.
+        options: How often to look, and how long to wait.
     """
 
     def __init__(
@@ -46,8 +59,9 @@ class Watch:
     ) -> None:
         self.attention = False  # may be switched at any time; ignored if the model has none
         self.captioner = captioner
-        self._options = options or WatchOptions()
-        self._source = find_source(source, self._options.timeout)
+        self.options = options or WatchOptions()
+        self._source = find_source(source, self.options)
+        self.name = self._source.name  # without any password
         self.path = self._source.path  # None unless the source is a file
         self.stopped = False
 
@@ -56,40 +70,48 @@ class Watch:
         self.stopped = True
 
     def __iter__(self) -> Generator[Observation, None, None]:
-        with closing(self.steps()) as steps:
-            yield from (step.observation for step in steps if step.observation and step.sampled)
+        with closing(self.steps(between=False)) as steps:
+            yield from (step.reported for step in steps if step.reported)
 
-    def steps(self) -> Generator[Step, None, None]:
-        narrator, every = Narrator(self.captioner, self._options), self._options.every
+    def steps(self, between: bool = True) -> Generator[Step, None, None]:
+        """A step for each frame, and ten a second while none comes.
+
+        Without `between`, the frames between two looks are left out, and decoded only where the codec needs them.
+        """
+        # Either this loop or the source picks the frames that are due.
+        ours, theirs = (self.options.every, 0.0) if between else (0.0, self.options.every)
+        narrator, schedule = Narrator(self.captioner, self.options), Schedule(ours)
         verdict: Verdict | None = None
-        due = 0.0
-        with closing(Feed(self._source, self._options.wait)) as feed:
+        with closing(Feed(self._source, theirs, self.options.wait)) as feed:
             while not self.stopped:
                 try:
-                    frame = feed.take(PATIENCE)
+                    arrival = feed.take(PATIENCE)
                 except EOFError:
                     return
-                observation, sampled, before = None, False, verdict
-                if frame:
-                    now = frame.time + 1e-6  # a frame at 0.3 s is due at 3 x 0.1 s
-                    if verdict is None or now >= due:
-                        sampled, due = True, (now // every + 1) * every if every else 0.0
+                observation, outage, sampled, before = None, None, False, verdict
+                if arrival and arrival.cause:
+                    narrator, schedule, verdict = Narrator(self.captioner, self.options), Schedule(ours), LOST
+                    outage = _observe(arrival, verdict, True, True)
+                elif arrival:
+                    sampled = schedule.take(arrival.frame.time)
+                    if sampled or verdict is None:
                         attention = self.attention and self.captioner.has_attention
-                        verdict = narrator.describe(frame.bgr, frame.time, attention)
-                    observation = _observe(frame, verdict, verdict != before, feed.live)
-                yield Step(observation, sampled, feed.lost, feed.fps, feed.duration)
+                        verdict = narrator.describe(arrival.frame.picture, arrival.frame.time, attention)
+                    observation = _observe(arrival, verdict, verdict != before, feed.live)
+                yield Step(observation, sampled, verdict is LOST, feed.fps, feed.duration, outage)
 
 
-def _observe(frame: Frame, verdict: Verdict, changed: bool, live: bool) -> Observation:
+def _observe(arrival: Arrival, verdict: Verdict, changed: bool, live: bool) -> Observation:
     return Observation(
-        frame=frame.index,
-        time=frame.time,
+        frame=arrival.frame.index,
+        time=arrival.frame.time,
         caption=verdict.text,
         confidence=verdict.confidence,
-        latency_ms=(time.perf_counter() - frame.arrived) * 1000,
+        latency_ms=(time.perf_counter() - arrival.at) * 1000,
         state=verdict.state,
         changed=changed,
         clock=datetime.now().astimezone() if live else None,
-        bgr=frame.bgr,
+        picture=arrival.frame.picture,
         attention=verdict.attention,
+        cause=arrival.cause,
     )

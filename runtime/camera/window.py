@@ -14,6 +14,7 @@ import numpy as np
 from runtime.camera.drawing import annotate
 from runtime.camera.observation import NO_SIGNAL, Observation
 from runtime.camera.watch import Step, Watch
+from runtime.video import ArrayPicture
 
 TITLE = "edgecap"
 ESCAPE = 27
@@ -71,8 +72,8 @@ class Window:
             status = status_line(seen, *self._figures, self._watch.captioner.has_attention)
             cv2.imshow(TITLE, annotate(seen, status, self._watch.attention))
         elif self._last and step.lost:
-            dimmed = np.right_shift(self._last.bgr, 2)
-            cv2.imshow(TITLE, annotate(replace(self._last, bgr=dimmed, caption=NO_SIGNAL, state="blank")))
+            dimmed = ArrayPicture(np.right_shift(self._last.bgr, 2))
+            cv2.imshow(TITLE, annotate(replace(self._last, picture=dimmed, caption=NO_SIGNAL, state="lost")))
         if self._last:
             self._press(cv2.waitKey(self._pause_ms(step)) & 0xFF)
 

@@ -10,7 +10,7 @@ import numpy as np
 from av.sidedata.sidedata import SideDataContainer
 from PIL import Image
 
-from runtime.images import upright
+from runtime.images import prepare, upright
 from runtime.video.colour import to_srgb
 
 # By their codes in ITU-T H.273.
@@ -113,6 +113,27 @@ class Picture:
 
     def _turned(self, size: tuple[int, int]) -> tuple[int, int]:
         return (size[1], size[0]) if self._sideways else size
+
+
+class ArrayPicture:
+    """As `Picture`, for a frame that came as uint8 `[height, width, 3]` in OpenCV's order."""
+
+    pixel_aspect = 1.0
+
+    def __init__(self, bgr: np.ndarray) -> None:
+        self._bgr = bgr
+        self.size = (bgr.shape[1], bgr.shape[0])
+
+    def rgb(self, size: tuple[int, int] | None = None) -> np.ndarray:
+        pixels = self._bgr  # scaling treats the channels alike, so their order can wait
+        if size and size[0] == size[1]:
+            pixels = prepare(pixels, size[0])
+        elif size:
+            pixels = np.asarray(Image.fromarray(pixels).resize(size, reducing_gap=2.0))
+        return np.ascontiguousarray(pixels[..., ::-1])
+
+    def bgr(self) -> np.ndarray:
+        return self._bgr
 
 
 @lru_cache(maxsize=32)

@@ -11,7 +11,8 @@ from av.format import Flags
 from av.stream import Discard, Disposition
 
 from runtime.errors import EdgecapError
-from runtime.video.picture import Picture
+from runtime.folders.formats import one_line
+from runtime.video.picture import ArrayPicture, Picture
 from runtime.video.sampling import TICKS, Sampler
 
 SUFFIXES = frozenset(
@@ -36,7 +37,7 @@ class VideoError(EdgecapError):
 class Frame:
     index: int  # among all frames, from 0, so those that were left out leave gaps
     time: float  # seconds from the start of the clip
-    picture: Picture = field(repr=False)
+    picture: Picture | ArrayPicture = field(repr=False)
 
 
 def read_frames(path: str | os.PathLike[str], every: float = 0.0) -> Generator[Frame, None, None]:
@@ -49,11 +50,11 @@ def read_frames(path: str | os.PathLike[str], every: float = 0.0) -> Generator[F
 
 
 def open_file(path: str | os.PathLike[str]) -> "Video":
-    name = os.fspath(path)
+    name = one_line(os.fspath(path))
     try:
         # A name is never taken for an address, and a playlist cannot send us to one.
         options = {"protocol_whitelist": "file", "pattern_type": "none"}
-        return Video(av.open(f"file:{os.path.abspath(name)}", options=options, **LENIENT), name)
+        return Video(av.open(f"file:{os.path.abspath(path)}", options=options, **LENIENT), name)
     except av.FFmpegError as error:
         unopened = isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError)
         raise VideoError(f"cannot read {name}: {error.strerror if unopened else NOT_A_VIDEO}") from None
@@ -76,6 +77,8 @@ class Video:
         fps: Frames a second, on average.
         duration: Seconds, as the container states them; 0 if it does not.
     """
+
+    live = False
 
     def __init__(self, container: av.container.InputContainer, name: str) -> None:
         self._container, self._name = container, name
@@ -163,8 +166,8 @@ class Video:
                     self._end = max(self._end, ticks * float(packet.time_base or 0))
                 elif packet.size:
                     yield packet
-        except av.FFmpegError:  # a broken file or connection
-            self._torn, self._may_jump = True, False
+        except av.FFmpegError:  # a broken file or connection, or the end of an answer that states no length
+            self._torn, self._may_jump = not 0 < self.duration < self._end + 1 / self.fps, False
 
     def _check(self, any_frame: bool, damaged_at: float | None) -> None:
         if not any_frame:

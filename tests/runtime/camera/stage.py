@@ -6,7 +6,10 @@ from types import SimpleNamespace
 import cv2
 import numpy as np
 
+from runtime.camera.observation import Observation
+from runtime.camera.watch import Step
 from runtime.result import Caption
+from runtime.video import ArrayPicture, read_frames
 
 COLOURS = ("red", "green", "blue")
 
@@ -30,10 +33,14 @@ def write_video(path, frames, fps=10):
 
 
 def read_video(path):
-    capture, frames = cv2.VideoCapture(str(path)), []
-    while (frame := capture.read()[1]) is not None:
-        frames.append(frame)
-    return frames
+    return [frame.picture.bgr() for frame in read_frames(path)]
+
+
+def live(time, caption="a board", bgr=None, state="ok", clock=None):
+    """A step of a live source."""
+    picture = ArrayPicture(board("red") if bgr is None else bgr)
+    seen = Observation(0, time, caption, 0.5, 1.0, state, True, clock, picture)
+    return Step(seen, sampled=True, lost=False, fps=10.0, duration=None)
 
 
 def wait_until(condition, seconds=30):
@@ -47,7 +54,7 @@ def wait_until(condition, seconds=30):
 class ColourCaptioner:
     """Names the strongest channel of an RGB array, and attends to the top left."""
 
-    has_attention = True
+    has_attention, size = True, 224
 
     def __init__(self, seconds=0.0, confidence=0.7, **_):
         self.seconds, self.confidence, self.calls = seconds, confidence, 0
@@ -73,12 +80,19 @@ class Webcam:
         opened = self.plugged
         self.held += opened
         return SimpleNamespace(
-            isOpened=lambda: opened, get=lambda _: 0.0, read=self._read, release=self._release
+            isOpened=lambda: opened,
+            get=lambda _: 0.0,
+            grab=self._grab,
+            read=self._read,
+            release=self._release,
         )
 
-    def _read(self):
+    def _grab(self):
         time.sleep(0.01)
-        if not (self.plugged and self.gives_frames):
+        return self.plugged and self.gives_frames
+
+    def _read(self):
+        if not self._grab():
             return False, None
         self.frames_given += 1
         return True, self.frame.copy()

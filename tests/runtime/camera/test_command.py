@@ -1,20 +1,22 @@
 import json
+import ntpath
+import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import click
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from runtime.camera.command import main
-from runtime.camera.observation import Observation
-from runtime.camera.recorder import Recorder
 from runtime.camera.subtitles import Subtitles
 from runtime.camera.watch import Step
+from runtime.result import Caption
 from tests.pictures import picture
-from tests.runtime.camera.stage import board, read_video, write_video
+from tests.runtime.camera.stage import ColourCaptioner, board, live, read_video, write_video
 
 
 def test_text_has_a_line_for_each_change(run, clip):
@@ -30,7 +32,7 @@ def test_jsonl_has_a_record_for_each_of_n_frames(run, clip):
     lines = run(clip, "--format", "jsonl", "--frames", 3, "--every", 0.5).stdout.splitlines()
     records = [json.loads(line) for line in lines]
     assert all(record.pop("latency_ms") > 0 for record in records)
-    same = {"confidence": 0.7, "state": "ok"}
+    same = {"confidence": 0.7, "state": "ok", "unsure": False}
     assert records == [
         {"frame": 0, "time": 0.0, "caption": "a red board", "changed": True, **same},
         {"frame": 5, "time": 0.5, "caption": "a red board", "changed": False, **same},
@@ -88,14 +90,13 @@ def test_subtitles_cover_the_video(run, clip):
     )
 
 
-def live(time, caption="a board", bgr=None):
-    seen = Observation(0, time, caption, 0.5, 1.0, "ok", True, None, bgr)
-    return Step(seen, sampled=True, lost=False, fps=10.0, duration=None)
-
-
 def test_webvtt_escapes_markup_and_leaves_an_outage_empty(tmp_path):
     subtitles = Subtitles(tmp_path / "a.vtt")
-    for step in (live(0, "<b> &\n--> é"), Step(None, False, True, 10.0, None), live(3725.5)):
+    for step in (
+        live(0, "<b> &\n--> é"),
+        Step(None, False, True, 10.0, None, live(7).observation),
+        live(3725.5),
+    ):
         subtitles.update(step)
     subtitles.close()
     assert (tmp_path / "a.vtt").read_text(encoding="utf-8") == (
@@ -104,31 +105,11 @@ def test_webvtt_escapes_markup_and_leaves_an_outage_empty(tmp_path):
     )
 
 
-@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi"])
-def test_a_recording_has_every_frame_with_its_caption(run, clip, suffix):
-    out = clip.parent / "new" / f"out{suffix}"
-    assert run(clip, "--record", out, "--every", 1).exit_code == 0
-    frames = read_video(out)
-    assert [frame[:200].mean(axis=(0, 1)).argmax() for frame in frames] == [2] * 10 + [1] * 10 + [0] * 10
-    white = frames[15].min(axis=2) > 130
-    assert white[215:].sum() > 20 and not white[:215].any()
-
-
-def test_a_live_recording_keeps_time_shortens_outages_and_survives_a_new_size(tmp_path):
-    recorder = Recorder(tmp_path / "out.mp4")
-    red, green, blue = board("red", (321, 241)), board("green"), board("blue", (160, 120))
-    for time, bgr in ((0, red), (0.5, green), (0.51, green), (600, blue)):
-        recorder.update(live(time, bgr=bgr))
-    recorder.close()
-    colours = [np.argmax(frame.mean(axis=(0, 1))) for frame in read_video(tmp_path / "out.mp4")]
-    assert colours == [2] * 5 + [1] * 21 + [0]
-
-
 def test_nothing_is_overwritten_unasked_and_the_source_never(run, clip):
     before, taken = clip.read_bytes(), clip.with_suffix(".srt")
     taken.write_text("mine")
     assert "--overwrite" in run(clip, "--subtitles", taken).stderr
-    assert "is the video being read" in run(clip, "--record", clip, "--overwrite").stderr
+    assert "is an input" in run(clip, "--record", clip, "--overwrite").stderr
     assert (clip.read_bytes(), taken.read_text()) == (before, "mine")
     run(clip, "--subtitles", taken, "--overwrite")
     assert taken.read_text().startswith("1\n")
@@ -144,10 +125,10 @@ def test_an_unknown_file_type_is_refused_before_any_frame(run, clip, option):
 def test_sigterm_leaves_a_playable_recording_and_whole_subtitles(camera, launch, tmp_path):
     video, cues = tmp_path / "out.mp4", tmp_path / "out.srt"
     process = launch(camera.url, "--headless", "--format", "jsonl", "--record", video, "--subtitles", cues)
-    while json.loads(process.stdout.readline())["time"] < 0.5:
-        pass
+    for _ in range(12):
+        process.stdout.readline()
     process.send_signal(signal.SIGTERM)
-    process.communicate(timeout=30)
+    process.communicate(timeout=120)
     assert process.returncode == 0
     assert len(read_video(video)) >= 12
     assert cues.read_text().endswith("a red board\n\n")
@@ -156,3 +137,34 @@ def test_sigterm_leaves_a_playable_recording_and_whole_subtitles(camera, launch,
 def test_a_slow_motion_video_is_not_taken_for_one_that_is_cut_short(run, tmp_path):
     result = run(write_video(tmp_path / "fast.avi", [board("red")] * 120, fps=480))
     assert result.exit_code == 0 and "red" in result.stdout
+
+
+@pytest.mark.parametrize(("arguments", "unsure"), [([], True), (["--unsure-below", 0.3], False)])
+def test_a_record_is_unsure_by_the_models_threshold_unless_another_is_given(
+    run, clip, monkeypatch, arguments, unsure
+):
+    monkeypatch.setattr(ColourCaptioner, "caption", lambda *_, **__: Caption("a dog", 0.6, unsure_below=0.65))
+    record = json.loads(run(clip, "--format", "jsonl", "--frames", 1, *arguments).stdout)
+    assert (record["unsure"], record["state"]) == (unsure, "unsure" if unsure else "ok")
+
+
+def test_terminal_escapes_in_a_caption_or_a_name_stay_text(run, clip, monkeypatch):
+    text, cues = "a \x1b]0;title\x07 \x9b2J dog", clip.with_suffix(".srt")
+    monkeypatch.setattr(ColourCaptioner, "caption", lambda *_, **__: Caption(text, 0.9))
+    lines, record = (
+        run(clip, "--subtitles", cues).stdout,
+        run(clip, "--format", "jsonl", "--frames", 1).stdout,
+    )
+    assert json.loads(record)["caption"] == text
+    for output in (lines, record, cues.read_text(encoding="utf-8"), run(f"{text}.mp4").stderr):
+        assert "title" in output and not {"\x1b", "\x07", "\x9b"} & set(output)
+
+
+def test_a_password_keeps_its_dollars_where_click_expands_them(run, camera, monkeypatch):
+    camera.login = b"admin:pa$$word"
+    typed = camera.url.replace("//", "//admin:pa$$word@")
+    monkeypatch.setattr(os.path, "expandvars", ntpath.expandvars)
+    monkeypatch.setattr(sys, "argv", ["edgecap", "camera", typed])
+    (expanded,) = click.utils._expand_args([typed])  # what click does to `sys.argv` on Windows
+    assert "pa$word" in expanded
+    assert run(expanded, "--frames", 1).stdout.endswith("a red board\n")

@@ -4,6 +4,7 @@ import pytest
 
 from runtime.camera.narrator import Narrator, Steadier, Verdict
 from runtime.camera.options import WatchOptions
+from runtime.video import ArrayPicture
 from tests.runtime.camera.stage import ColourCaptioner, board
 
 
@@ -32,7 +33,7 @@ def test_no_hold_shows_every_proposal():
 
 def describe(frames, captioner):
     narrator = Narrator(captioner, WatchOptions())
-    return [narrator.describe(frame, index / 10, False) for index, frame in enumerate(frames)]
+    return [narrator.describe(ArrayPicture(frame), index / 10, False) for index, frame in enumerate(frames)]
 
 
 def test_a_still_scene_runs_the_model_once_despite_noise():
@@ -63,6 +64,6 @@ def test_dark_and_blurred_frames_say_so_and_never_reach_the_model():
 def test_asking_for_attention_on_a_still_scene_runs_the_model_once_more():
     captioner = ColourCaptioner()
     narrator = Narrator(captioner, WatchOptions())
-    verdicts = [narrator.describe(board("red"), 0.0, wanted) for wanted in (False, True, True)]
+    verdicts = [narrator.describe(ArrayPicture(board("red")), 0.0, wanted) for wanted in (False, True, True)]
     assert [verdict.attention is not None for verdict in verdicts] == [False, True, True]
     assert captioner.calls == 2

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from runtime.camera.scene import Scene
+from runtime.video import read_frames
 from tests.runtime.camera.stage import board
 
 EXAMPLES = sorted((Path(__file__).parents[3] / "examples").glob("*.jpg"))
@@ -51,6 +52,39 @@ def test_a_plain_wall_with_one_sharp_thing_or_edge_is_usable():
     assert Scene.of(horizon).fault() is None
 
 
+def clock(frame):
+    for place in ((6, 18), (150, 228)):
+        cv2.putText(frame, "2027-01-04 03:12:45", place, cv2.FONT_HERSHEY_SIMPLEX, 0.5, (255, 255, 255), 2)
+    return frame
+
+
+def banner(frame):
+    frame[:24] = 0
+    frame[205:235, 270:310] = (255, 80, 0)
+    return clock(frame)
+
+
+def letterbox(frame):
+    return clock(np.pad(cv2.resize(frame, (320, 150)), ((45, 45), (0, 0), (0, 0))))
+
+
+def pillarbox(frame):
+    return clock(np.pad(cv2.resize(frame, (240, 240)), ((0, 0), (40, 40), (0, 0))))
+
+
+@pytest.mark.parametrize("add", [clock, banner, letterbox, pillarbox])
+def test_what_a_camera_or_player_adds_changes_no_verdict(photo, add):
+    frames = (photo, blurred(photo, 0.025), np.full_like(photo, 110), photo // 12)
+    assert [Scene.of(add(frame.copy())).fault() for frame in frames] == [None, "blurred", "blank", "dark"]
+
+
+@pytest.mark.parametrize("sky", [(200, 170, 120), (12, 8, 8)])
+def test_a_skyline_under_an_empty_sky_is_usable(sky):
+    frame = np.full((240, 320, 3), sky, np.uint8)
+    frame[204:] = np.maximum(board("green"), 60)[204:]
+    assert Scene.of(frame).fault() is None
+
+
 def test_a_borderline_frame_keeps_the_state_before_it():
     dusk = Scene(np.zeros((32, 32, 3), np.float32), brightness=38, contrast=38, sharpness=0.5)
     assert (dusk.fault(None), dusk.fault("dark")) == (None, "dark")
@@ -77,7 +111,13 @@ def test_real_photos_are_usable_until_they_are_blurred(data):
 
 
 def test_no_frame_of_a_real_video_is_refused(data):
-    capture, faults = cv2.VideoCapture(str(data / "videos" / "car-detection.mp4")), []
-    while (frame := capture.read()[1]) is not None:
-        faults.append(Scene.of(frame).fault())
-    assert faults == [None] * 377
+    assert faults(data / "videos" / "car-detection.mp4") == [None] * 377
+
+
+def faults(video):
+    return [Scene.of(frame.picture.rgb((224, 224))).fault() for frame in read_frames(video)]
+
+
+def test_a_real_clock_hides_neither_blur_nor_a_covered_lens(data):
+    assert faults(data / "awkward" / "videos" / "blur-clock.mp4") == ["blurred"] * 3
+    assert faults(data / "awkward" / "videos" / "covered-clock.mp4") == ["blank"] * 3

@@ -1,13 +1,15 @@
+import concurrent.futures
 import errno
 import os
 import sys
-from itertools import islice, pairwise
+import threading
+from itertools import chain, islice, pairwise, repeat
 from unittest import mock
 
 import cv2
 import pytest
 
-from runtime.camera import feed, sources
+from runtime.camera import feed, local, sources
 from runtime.camera.options import WatchOptions
 from runtime.camera.watch import Watch
 from runtime.errors import EdgecapError
@@ -23,7 +25,7 @@ def fake_device_node(monkeypatch, code):
         if code:
             raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(sources, "os", mock.Mock(wraps=os, **{**vars(os), "open": open_node, "close": id}))
+    monkeypatch.setattr(local, "os", mock.Mock(wraps=os, **{**vars(os), "open": open_node, "close": id}))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells why a camera does not open")
@@ -110,6 +112,41 @@ def test_a_missing_pi_camera_or_library_is_named(picamera, monkeypatch):
         first("picamera")
 
 
+def test_a_pi_camera_that_times_out_is_reported_and_opened_again(picamera, monkeypatch):
+    # Before Python 3.11, this is not the built-in class.
+    monkeypatch.setattr(concurrent.futures, "TimeoutError", type("TimeoutError", (Exception,), {}))
+    camera = picamera.return_value
+    answers = chain([board("red"), concurrent.futures.TimeoutError], repeat(board("blue")))
+    camera.capture_array.side_effect = answers
+    seen = islice(Watch("picamera", ColourCaptioner(), WatchOptions(every=60)), 3)
+    assert [one.caption for one in seen] == ["a red board", "no signal", "a blue board"]
+    calls = [name for name, *_ in camera.method_calls]
+    assert calls.index("cancel_all_and_flush") < calls.index("close")
+
+
+def test_a_picamera2_built_for_another_numpy_is_named(tmp_path, monkeypatch):
+    (tmp_path / "picamera2.py").write_text("raise ValueError('numpy.dtype size changed')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(EdgecapError, match='pip install "numpy<2"'):
+        first("picamera")
+
+
+def test_on_macos_a_webcam_is_first_opened_on_the_main_thread(webcam, monkeypatch):
+    threads = []
+    monkeypatch.setattr(local, "sys", mock.Mock(platform="darwin"))
+    monkeypatch.setattr(
+        cv2, "VideoCapture", lambda *_: threads.append(threading.current_thread()) or webcam()
+    )
+    assert first(0).caption == "a red board"
+    assert (threads[0], webcam.held) == (threading.main_thread(), 0)
+
+
+def test_a_webcams_frames_between_two_looks_are_not_decoded(webcam):
+    seen = list(islice(Watch(0, ColourCaptioner(), WatchOptions(every=0.5)), 3))
+    assert webcam.frames_given <= seen[-1].time / 0.5 + 3
+    assert seen[-1].frame >= 3
+
+
 def test_a_pipeline_runs_or_says_that_opencv_lacks_gstreamer():
     pipeline = "videotestsrc pattern=bar foreground-color=0xff0000ff ! video/x-raw,width=160,height=120"
     if cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
@@ -135,8 +172,9 @@ def test_passwords_are_hidden_wherever_cameras_put_them(address, shown):
     assert sources.redact(address) == shown
 
 
-def test_a_password_that_breaks_the_address_is_sent_nowhere(webcam):
+def test_a_password_that_breaks_the_address_is_sent_nowhere(monkeypatch):
+    monkeypatch.setattr("av.open", opened := mock.Mock())
     with pytest.raises(EdgecapError, match="%2F") as caught:
         first("rtsp://admin:hunter/2@127.0.0.1/live")
     assert "hunter" not in str(caught.value)
-    assert webcam.attempts == []
+    opened.assert_not_called()

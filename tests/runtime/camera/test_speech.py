@@ -3,11 +3,12 @@ import shutil
 import sys
 import wave
 from contextlib import closing
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from runtime.camera import speech
+from runtime.camera import speech, voice
 from runtime.camera.speech import Speaker
 from runtime.camera.watch import Step
 from tests.runtime.camera.stage import wait_until
@@ -101,3 +102,37 @@ def test_espeak_speaks_each_sentence_whole(tmp_path, monkeypatch):
     assert len(seconds) == 3
     assert seconds[1] > 2 * seconds[0]
     assert seconds[2] == pytest.approx(seconds[0], abs=0.2)
+
+
+class WindowsVoice:
+    """SAPI's voice, as pyttsx3's own driver uses it: a sentence takes a turn of the loop, unless it is purged."""
+
+    def __init__(self):
+        self.heard, self.speaking, self.events = [], None, None
+
+    def Speak(self, text, flags):
+        self.speaking = "" if flags & 2 else text
+
+    def pump(self):
+        if (sentence := self.speaking) is not None:
+            self.heard.append(sentence)
+            self.speaking = None
+            self.events._ISpeechVoiceEvents_EndStream(0, 0)
+
+
+def test_windows_speaks_every_sentence_and_not_only_the_first(monkeypatch, capsys):
+    pyttsx3, sapi, com = pytest.importorskip("pyttsx3"), WindowsVoice(), mock.MagicMock()
+    com.client.CreateObject.return_value.Speak = sapi.Speak
+    com.client.CreateObject.return_value.GetVoices = lambda: [com.client.CreateObject.return_value.Voice]
+    com.client.GetEvents = lambda _, events: setattr(sapi, "events", events)
+    com.PumpWaitingMessages = sapi.pump
+    for name in ("comtypes", "comtypes.client", "comtypes.gen", "pythoncom"):
+        monkeypatch.setitem(sys.modules, name, com)
+    monkeypatch.setattr(pyttsx3, "init", lambda: pyttsx3.Engine("sapi5"))
+    monkeypatch.setattr(voice, "LONGEST_SENTENCE", 0)
+    given = mock.Mock(
+        platform="win32", stdout=sys.stdout, stdin=mock.Mock(buffer=[b"one\n", b"two\n", b"three\n"])
+    )
+    monkeypatch.setattr(voice, "sys", given)
+    voice.main()
+    assert (sapi.heard, capsys.readouterr().out) == (["one", "two", "three"], "\n" * 4)

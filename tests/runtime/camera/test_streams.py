@@ -1,4 +1,4 @@
-"""Real servers on loopback, read through OpenCV's FFmpeg."""
+"""Real servers on loopback, read through PyAV."""
 
 import json
 import os
@@ -15,7 +15,7 @@ import pytest
 from runtime.camera.options import WatchOptions
 from runtime.camera.watch import Watch
 from runtime.errors import EdgecapError
-from tests.runtime.camera.stage import ColourCaptioner, board
+from tests.runtime.camera.stage import ColourCaptioner, board, wait_until
 
 SYSTEM_PYTHON = "/usr/bin/python3"
 
@@ -48,6 +48,43 @@ def test_an_http_stream_that_stalls_dies_and_returns_is_followed(camera, caplog)
     assert red.frame < green.frame < blue.frame
     assert green.time - red.time >= 1.5
     assert blue.image.shape == (120, 160, 3)
+
+
+def test_an_outage_is_one_lost_record(camera, launch):
+    process = launch(camera.url, "--headless", "--format", "jsonl", "--every", 600)
+    records = [json.loads(process.stdout.readline())]
+    camera.die()
+    records.append(json.loads(process.stdout.readline()))
+    while "refused" not in process.stderr.readline():
+        pass
+    camera.start()
+    records.append(json.loads(process.stdout.readline()))
+    assert [
+        (record["state"], record["caption"], record["changed"], record.get("cause")) for record in records
+    ] == [
+        ("ok", "a red board", True, None),
+        ("lost", "no signal", True, "the frames stopped"),
+        ("ok", "a red board", True, None),
+    ]
+    assert records[0]["time"] < records[1]["time"] < records[2]["time"]
+
+
+def test_a_camera_that_is_down_at_the_start_is_lost_and_can_be_stopped_from_another_thread(camera):
+    camera.die()
+    watch, seen = Watch(camera.url, ColourCaptioner(), WatchOptions(wait=True)), []
+    thread = threading.Thread(target=seen.extend, args=(watch,))
+    thread.start()
+    wait_until(lambda: seen)
+    watch.stop()
+    thread.join(60)
+    (lost,) = seen
+    assert not thread.is_alive()
+    assert (lost.state, lost.image.max(), "refused" in lost.cause) == ("lost", 0, True)
+
+
+def test_leaving_the_loop_between_two_looks_closes_the_stream(camera):
+    next(iter(Watch(camera.url, ColourCaptioner(), WatchOptions(every=3600))))
+    wait_until(lambda: "edgecap-feed" not in [thread.name for thread in threading.enumerate()])
 
 
 def test_a_stream_of_one_frame_a_second_opens_within_the_timeout(camera):
@@ -85,7 +122,7 @@ def test_the_password_is_in_no_output_even_with_debugging_on(camera, launch, pas
     assert process.returncode == code
     assert "hunter" not in out + err
     if code:
-        assert "check the path, the user name and the password" in err
+        assert "401 Unauthorized; check the user name and the password" in err
     else:
         records = [json.loads(line) for line in out.splitlines() if line.startswith("{")]
         assert [record["caption"] for record in records] == ["a red board"] * 2
@@ -113,8 +150,10 @@ def rtsp():
 
 def test_an_rtsp_stream_that_stalls_dies_and_returns_is_followed(rtsp, caplog, capfd):
     server, port = rtsp(0, "0xffff0000")
-    with pytest.raises(EdgecapError, match=r"rtsp://\*\*\*@127.*the password"):
+    with pytest.raises(EdgecapError, match=r"rtsp://\*\*\*@127.*401 Unauthorized"):
         next(iter(Watch(f"rtsp://admin:hunter3@127.0.0.1:{port}/video", ColourCaptioner())))
+    with pytest.raises(EdgecapError, match="404 Not Found"):
+        next(iter(Watch(f"rtsp://admin:hunter2@127.0.0.1:{port}/nothing", ColourCaptioner())))
     url = f"rtsp://admin:hunter2@127.0.0.1:{port}/video"
     steps = Watch(url, ColourCaptioner(), WatchOptions(timeout=1.5, wait=True)).steps()
     until(steps, "a red board")

@@ -14,6 +14,7 @@ from runtime.camera import window
 from runtime.camera.drawing import annotate
 from runtime.camera.observation import Observation
 from runtime.camera.watch import Watch
+from runtime.video import ArrayPicture
 from tests.runtime.camera.stage import ColourCaptioner, board, read_video, wait_until
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="about X displays")
@@ -148,7 +149,9 @@ def test_drawing_leaves_the_frame_itself_alone(clip):
 
 @pytest.mark.parametrize("size", [(16, 16), (90, 640), (640, 360)])
 def test_a_long_caption_wraps_inside_any_frame(size):
-    seen = Observation(0, 0, "ein großer Hund läuft " * 5, 0.5, 1, "ok", True, None, board("red", size))
+    seen = Observation(
+        0, 0, "ein großer Hund läuft " * 5, 0.5, 1, "ok", True, None, ArrayPicture(board("red", size))
+    )
     picture = annotate(seen, "30 fps")
     assert picture.shape == seen.bgr.shape
     if size[0] > 16:
