@@ -14,6 +14,7 @@ class Vocabulary:
     """The stop word, then words by falling frequency. Two ids that are never produced follow: unknown and start."""
 
     words: tuple[str, ...]
+    dangling: frozenset[int] = frozenset()  # ids after which the search may not stop; step graphs hold them
 
     @property
     def unknown(self) -> int:

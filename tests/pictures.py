@@ -85,3 +85,17 @@ def random_model(design, encoder, seed=0, words=12, sharpness=4.0, **settings):
         for parameter in model.decoders.parameters():
             parameter.mul_(sharpness if parameter.dim() > 1 else 1)
     return model
+
+
+def write_siglip(folder):
+    """A tiny SigLIP with random weights, in transformers' format."""
+    import torch
+    from transformers import SiglipConfig, SiglipModel
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = SiglipConfig(
+        text_config={**sizes, "vocab_size": 16}, vision_config={**sizes, "image_size": SIZE}
+    )
+    SiglipModel(config).save_pretrained(folder)
+    return folder

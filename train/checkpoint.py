@@ -2,7 +2,9 @@
 
 import json
 import logging
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,13 @@ from runtime.vocabulary import Vocabulary
 from train.models import DESIGNS
 from train.models.encoders import EncoderConfig
 from train.models.model import Model, ModelConfig
+from train.models.rehearsal_set import RehearsalSet
 
 log = logging.getLogger("edgecap")
-FORMAT = 1
+FORMAT = 2
+PHOTO_DIGITS = (
+    10  # of each identity; among a million photos, one in a million others is taken for one of them
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,20 @@ class Checkpoint:
     @property
     def name(self) -> str:
         return checkpoint_name(self.path)
+
+    @cached_property
+    def photos(self) -> frozenset[str]:
+        """The start of each identity of a photo that this model, its source or its teacher was trained on."""
+        packed = self.training.get("photos", "")
+        return frozenset(packed[at : at + PHOTO_DIGITS] for at in range(0, len(packed), PHOTO_DIGITS))
+
+    def has_seen(self, identity: str) -> bool:
+        return identity[:PHOTO_DIGITS] in self.photos
+
+
+def pack_photos(identities: Iterable[str], parents: Iterable[Checkpoint]) -> str:
+    own = {identity[:PHOTO_DIGITS] for identity in identities}
+    return "".join(sorted(own.union(*(parent.photos for parent in parents))))
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], record: dict[str, Any]) -> None:
@@ -71,11 +91,17 @@ def save_checkpoint(path: Path, model: Model, training: dict[str, Any], half: bo
         name: value.half() if half and value.dim() > 1 and not name.startswith("confidence.") else value
         for name, value in trained_weights(model).items()
     }
+    if model.rehearsal:
+        weights |= {
+            "rehearsal.codes": model.rehearsal.codes,
+            "rehearsal.centroids": model.rehearsal.centroids,
+        }
     write_tensors(path, weights, {**describe(model), "training": training})
 
 
 def describe(model: Model) -> dict[str, Any]:
-    return {"config": asdict(model.config), "vocabulary": model.vocabulary.words}
+    words, dangling = model.vocabulary.words, sorted(model.vocabulary.dangling)
+    return {"config": asdict(model.config), "vocabulary": words, "dangling": dangling}
 
 
 def rebuild(weights: dict[str, Tensor], record: dict[str, Any], path: Path) -> Model:
@@ -86,7 +112,10 @@ def rebuild(weights: dict[str, Tensor], record: dict[str, Any], path: Path) -> M
         )
     stored = config["encoder"]
     encoder = EncoderConfig(**{**stored, "mean": tuple(stored["mean"]), "std": tuple(stored["std"])})
-    model = Model(ModelConfig(**{**config, "encoder": encoder}), Vocabulary(tuple(record["vocabulary"])))
+    vocabulary = Vocabulary(tuple(record["vocabulary"]), frozenset(record.get("dangling", ())))
+    model = Model(ModelConfig(**{**config, "encoder": encoder}), vocabulary)
+    if "rehearsal.codes" in weights:
+        model.rehearsal = RehearsalSet(weights.pop("rehearsal.codes"), weights.pop("rehearsal.centroids"))
     wanted = trained_weights(model)
     if wanted.keys() != weights.keys() or any(
         value.shape != weights[name].shape for name, value in wanted.items()

@@ -1,6 +1,8 @@
 """Where training runs, and in which precision."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -24,3 +26,19 @@ def fast_dtype() -> torch.dtype:
 
 def mixed_precision(enabled: bool = True) -> torch.autocast:
     return torch.autocast(device().type, torch.bfloat16, enabled=enabled and has_bfloat16())
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """cuDNN rounds fp32 convolutions to 10 bits unless it is told not to."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
+
+
+def loader_workers() -> int:
+    """Processes that read batches ahead. On a few cores they would only take time from the model."""
+    cores = torch.get_num_threads()
+    return min(cores, 8) if torch.cuda.is_available() else cores // 4

@@ -1,79 +1,97 @@
 """Training from options to a finished checkpoint."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
 
 from runtime.errors import EdgecapError
 from train import hardware
-from train.checkpoint import Checkpoint
-from train.datasets import Dataset
-from train.evaluation.scoring import ScoredSplit
-from train.finishing.confidence import ENOUGH, calibrate
-from train.finishing.shortlist import find_shortlist
-from train.inputs.features import cached_features
+from train.checkpoint import Checkpoint, load_checkpoint, pack_photos
+from train.datasets import Dataset, identities
+from train.datasets.sources import Mixture, Source, mix
+from train.finishing.finish import finish
+from train.inputs.batches import Corpus
+from train.inputs.taught import taught
 from train.loop import distributed
-from train.loop.fit import Fitting
+from train.loop.fit import fit
 from train.loop.initial import initial_model
 from train.loop.plan import Plan, Training, make_plan
 from train.loop.run import Run
+from train.loop.stages import Material
 
-__all__ = ["Training", "train"]
+__all__ = ["Source", "Training", "train"]
 log = logging.getLogger("edgecap")
 
 
-def train(dataset: Dataset, training: Training) -> Checkpoint:
-    """Train, or go on with the same run if its folder holds one. Under `torchrun`, call it in every process."""
-    dataset = dataset.for_training()
-    plan = make_plan(training, dataset)
+def train(data: Dataset | Sequence[Source], training: Training) -> Checkpoint:
+    """Train, or go on with the same run if its folder holds one. Under `torchrun`, call it in every process.
+
+    Of several sources, the first one is validated on.
+    """
+    mixture = mix([Source(data)] if isinstance(data, Dataset) else data)
+    plan = make_plan(training, mixture)
     plan.folder.mkdir(parents=True, exist_ok=True)
     try:
         with (
             distributed.process_group(),
             nullcontext() if distributed.rank() else FileLock(plan.folder / ".lock", 0),
         ):
-            return _train(plan, dataset)
+            return _train(plan, mixture)
     except Timeout as error:
         raise EdgecapError(
             f"another process is training in {plan.folder}; wait, or choose another --out"
         ) from error
 
 
-def _train(plan: Plan, dataset: Dataset) -> Checkpoint:
-    run = Run(plan.folder, plan.options)
-    torch.manual_seed(plan.recipe.seed)
+def _train(plan: Plan, mixture: Mixture) -> Checkpoint:
+    run, device = Run(plan.folder, plan.options), hardware.device()
     with distributed.leader_first():
         run.clear_partial_files()
-        model = run.resume() or initial_model(plan, dataset)
-    if run.history:
-        log.info(
-            "%s after epoch %d in %s",
-            "Finished" if run.validation else "Resuming",
-            len(run.history),
-            run.folder,
-        )
-    if run.validation:
-        return Checkpoint(run.best, model, run.record)
-    words = len(model.vocabulary.words)
-    log.info("Training on %d images, with %d words, on %s", len(dataset.train), words, hardware.device())
-    model = Fitting(run, model.to(hardware.device()), dataset, plan.recipe).fit()
-    if not distributed.rank():
-        validation = ScoredSplit(model, dataset.val)
-        if few := len(validation.examples) < ENOUGH:
-            result = "stay those of the --init model" if plan.init else "are rough"
-            log.warning(
-                "With under %d validation images, scores mean little; the confidence and length penalty %s",
-                ENOUGH,
-                result,
+        model = run.resume()
+        if model and run.validation:
+            log.info("Finished after epoch %d in %s", len(run.history), run.folder)
+            return load_checkpoint(run.best)
+        if model:
+            log.info("Resuming in epoch %d in %s", len(run.history) + 1, run.folder)
+        init, teacher = (path and load_checkpoint(path) for path in (plan.init, plan.teacher))
+        source, teaching = (found.model.to(device) if found else None for found in (init, teacher))
+        if teacher:
+            splits = {name: getattr(mixture, name) for name in ("train", "val", "held_out")}
+            mixture = replace(
+                mixture, **{n: taught(e, teacher.model, teacher.name) for n, e in splits.items()}
             )
-        if few and plan.init:
-            scores = validation.score(validation.captions())
-        else:
-            seen = cached_features(model.encoder, [example.path for example in dataset.train], exact=False)
-            scores = calibrate(model, validation, seen, plan.recipe.length_penalties)
-            # A model made with --init also knows photos that this data does not show.
-            run.shortlist = None if few or plan.init else find_shortlist(model, seen, validation)
+        torch.manual_seed(plan.recipe.seed)
+        model = (model or initial_model(plan, mixture, source, teaching)).to(device)
+    run.facts = _facts(mixture, [found for found in (init, teacher) if found])
+    words = len(model.vocabulary.words)
+    log.info("Training on %d images, with %d words, on %s", len(mixture.train), words, device)
+    frozen = not any(stage.encoder_rate for stage in plan.recipe.stages)
+    material = Material(
+        mixture,
+        Corpus(mixture.train, model.vocabulary, plan.recipe),
+        teaching,
+        source if source and source.rehearsal and frozen else None,
+        len(source.vocabulary.words) if source and plan.few else 0,
+    )
+    model = fit(run, model, material)
+    if not distributed.rank():
+        scores, run.shortlist = finish(model, material, source)
         run.finish(model, scores.as_dict())
     return Checkpoint(run.best, model, run.record)
+
+
+def _facts(mixture: Mixture, parents: list[Checkpoint]) -> dict[str, Any]:
+    sources = [
+        {"name": part.name, "captions": part.kind, "photos": len(part.rows), "weight": part.weight}
+        for part in mixture.parts
+    ]
+    return {
+        "sources": sources,
+        "validation_teacher": next((one.teacher for one in mixture.val if one.teacher), None),
+        "photos": pack_photos(identities(mixture.train), parents),
+    }

@@ -1,20 +1,22 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.nn import functional
 
 from runtime.vocabulary import Vocabulary
-from tests.pictures import random_model
+from tests.pictures import picture, random_model
 from train.datasets import Example
-from train.inputs.batches import IGNORED, Corpus
+from train.inputs.batches import Corpus
 from train.inputs.words import build_vocabulary
 from train.loop.gradients import pooled_gradients
-from train.loop.recipe import Recipe
+from train.loop.recipe import Recipe, Stage
 from train.models import DESIGNS
 from train.models.contract import forced
 from train.models.layers import Dropout
+from train.models.reference import ReferenceCaptioner
 from train.objectives.cross_entropy import cross_entropy
-from train.objectives.self_critical import Reward
 
 
 def inputs_for(model):
@@ -77,16 +79,13 @@ def test_words_follow_the_stop_word_by_falling_frequency_in_any_alphabet():
 @pytest.mark.parametrize(("delete", "targets"), [(True, [1, 2, 0]), (False, [1, 3, 2, 0])])
 def test_each_step_predicts_the_next_word_and_the_stop_word_is_a_real_target(delete, targets):
     vocabulary = Vocabulary(("_", "a", "dog"))
-    (batch,) = Corpus(
-        examples(("a rare dog", "dog")), np.ones(1, bool), vocabulary, Recipe(delete_rare=delete)
-    ).batches(0)
-    inputs, wanted, _ = batch.tensors(vocabulary.start, False, "cpu")
-    assert (inputs[:, 0, 0].tolist(), wanted[:, 0, 0].tolist()) == (
-        [vocabulary.start, *targets[:-1]],
-        targets,
-    )
-    assert wanted[:3, 0, 1].tolist() == [2, 0, IGNORED]
-    assert batch.tensors(vocabulary.start, True, "cpu")[1][:, 0, 0].tolist() == [*targets[-2::-1], 0]
+    corpus = Corpus(examples(("a rare dog", "dog")), vocabulary, Recipe(delete_rare=delete))
+    (rows,) = corpus.batches(np.arange(1), Stage(), 0)
+    forward, backward = (corpus.targets(rows.captions, reverse) for reverse in (False, True))
+    assert forward.inputs[:, 0, 0].tolist() == [vocabulary.start, *targets[:-1]]
+    assert forward.words[forward.used % 2 == 0].tolist() == targets
+    assert forward.words[forward.used % 2 == 1].tolist() == [2, 0]
+    assert backward.words[backward.used % 2 == 0].tolist() == [*targets[-2::-1], 0]
 
 
 def test_the_consensus_loss_favours_the_caption_that_the_others_agree_with():
@@ -94,14 +93,43 @@ def test_the_consensus_loss_favours_the_caption_that_the_others_agree_with():
         ("a red ball", "the red ball", "sunset mood"), ("one green cube",), ("blue sky", "blue sea")
     )
     vocabulary = build_vocabulary(written, Recipe(min_count=1))
-    weights = Corpus(written, np.ones(3, bool), vocabulary, Recipe(loss="consensus")).weights
-    assert weights[0][0] > 1 > weights[0][2] and weights[1] == [1]
-    assert np.mean(weights[0] + weights[2]) == pytest.approx(1)
+    weights = Corpus(written, vocabulary, Recipe(loss="consensus")).weights
+    assert weights[0] > 1 > weights[2] and weights[3] == 1
+    assert np.mean(np.delete(weights, 3)) == pytest.approx(1)
 
 
-def test_the_reward_is_nothing_for_a_caption_that_dangles_or_never_stops():
-    a, dog, ball, with_, cat = 1, 2, 3, 4, 5
-    reward = Reward([[[a, dog, with_, a, ball], [a, dog]], [[a, cat]]], words=8)
-    tokens = np.array([[a, dog, with_, a, ball, 0], [a, dog, with_, a, 0, 0], [a, dog, with_, a, ball, dog]])
-    whole, dangling, endless = reward(np.zeros(3, int), tokens, np.array([6, 5, 6]))
-    assert whole > 1 and dangling == endless == 0
+@given(
+    st.lists(st.integers(1, 12), min_size=1, max_size=30), st.integers(1, 5), st.none() | st.integers(1, 6)
+)
+def test_an_epoch_has_each_images_captions_once_up_to_the_stages_limit(counts, per_row, most):
+    corpus = Corpus(examples(*(("a",) * count for count in counts)), Vocabulary(("_", "a")), Recipe())
+    batches = corpus.batches(
+        np.arange(len(counts)), Stage(batch=4, captions_per_row=per_row, captions=most), 0
+    )
+    seen = [
+        (image, caption)
+        for rows in batches
+        for image, row in zip(*rows, strict=True)
+        for caption in row[row >= 0]
+    ]
+    owners = np.repeat(np.arange(len(counts)), counts)
+    assert len(set(seen)) == len(seen) and all(owners[caption] == image for image, caption in seen)
+    assert np.bincount([image for image, _ in seen]).tolist() == [
+        min(count, most or count) for count in counts
+    ]
+
+
+def test_no_search_stops_after_a_dangling_word(encoder):
+    written = examples(("a dog and a cat", "cat with a dog", "a light on"))
+    vocabulary = build_vocabulary(written, Recipe(min_count=1, whole_endings=True))
+    assert {vocabulary.words[token] for token in vocabulary.dangling} == {"a", "and", "with"}
+    model = random_model("edge", encoder, 1, words=len(vocabulary.words), sharpness=1.0)
+    model.decoders[0].output.bias.data[[0, *vocabulary.dangling]] += 3
+
+    def endings(dangling):
+        model.vocabulary = Vocabulary(vocabulary.words, dangling)
+        captions = ReferenceCaptioner(model).caption_many(picture(index)[0] for index in range(8))
+        return {caption.words[-1] for caption in captions if not caption.cut_off}
+
+    assert endings(frozenset()) & {"a", "and", "with"}
+    assert not endings(vocabulary.dangling) & {"a", "and", "with"}

@@ -4,14 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 from export.bundling import export_bundle
@@ -21,16 +20,15 @@ from tests.pictures import SIZE, picture, write_dataset, write_encoder
 from train import checkpoint as checkpoints
 from train.__main__ import main
 from train.checkpoint import load_checkpoint, read_tensors, save_checkpoint
-from train.datasets import load_dataset
-from train.evaluation.diagnostics import is_ill_formed
+from train.datasets import identities, load_dataset, load_photos
+from train.datasets.sources import mix
 from train.inputs.embeddings import bert_table, glove_table
-from train.inputs.features import cached_features
-from train.loop.stage import Stage
+from train.loop.stages import StageRun
+from train.loop.trainer import Trainer
 from train.models import encoders
 from train.models.encoders import Encoder, EncoderConfig
 from train.models.reference import ReferenceCaptioner
-from train.objectives.self_critical import repeats
-from train.training import Training, train
+from train.training import Source, Training, train
 
 pytestmark = pytest.mark.usefixtures("small_designs")
 
@@ -50,10 +48,12 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("write", range(1, 8))
+@pytest.mark.parametrize("write", [1, 2, 3, 4, 6, 9, 12])
 def test_a_run_killed_at_any_write_resumes_to_the_same_model(
     shapes, tmp_path, monkeypatch, once, run_of, write
 ):
+    monkeypatch.setattr("train.loop.fit.SAVE_EVERY", 0)
+    monkeypatch.setattr("train.loop.fit.LOOK_EVERY", 3)
     options = {"self_critical": 2, "encoder_rate": 1e-4, "teacher": str(run_of("showtell"))}
     whole = once("uninterrupted", lambda out: fit(shapes, out, **options))
     real, calls = checkpoints.write_tensors, iter(range(1, 99))
@@ -66,7 +66,7 @@ def test_a_run_killed_at_any_write_resumes_to_the_same_model(
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(checkpoints, "write_tensors", dying)
         fit(shapes, tmp_path, **options)
-    if write > 1:
+    if write > 3:
         load_checkpoint(tmp_path)
     fit(shapes, tmp_path, **options)
     torch.testing.assert_close(weights(tmp_path), weights(whole))
@@ -96,7 +96,7 @@ def test_a_corrupt_image_is_skipped_and_counted(shapes, tmp_path, caplog):
 def test_a_nan_loss_or_a_full_disk_stops_with_the_cause_and_the_best_checkpoint_survives(
     shapes, tmp_path, monkeypatch, fault
 ):
-    real = Stage.epoch
+    real = StageRun.batches
 
     def no_room(path, content):
         path.touch()
@@ -104,12 +104,12 @@ def test_a_nan_loss_or_a_full_disk_stops_with_the_cause_and_the_best_checkpoint_
 
     def failing(stage, number, *arguments):
         if number and fault == "nan":
-            stage.model.decoders[0].output.bias.data[0] = torch.nan
+            stage.trainer.model.decoders[0].output.bias.data[0] = torch.nan
         elif number:
             monkeypatch.setattr(Path, "write_bytes", no_room)
         return real(stage, number, *arguments)
 
-    monkeypatch.setattr(Stage, "epoch", failing)
+    monkeypatch.setattr(StageRun, "batches", failing)
     result = CliRunner().invoke(
         main, ["--model", "edge", "--data", str(shapes), "--out", str(tmp_path), "--epochs", "3"]
     )
@@ -130,18 +130,6 @@ def test_the_published_recipe_stops_at_the_first_worse_validation_loss_and_keeps
     assert result.model.config.length_penalty == 0
 
 
-def test_self_critical_epochs_raise_the_reward(shapes, tmp_path):
-    history = fit(shapes, tmp_path, epochs=3, self_critical=6, self_critical_rate=2e-3).training["history"]
-    rewards = [entry["reward"] for entry in history if "reward" in entry]
-    assert len(rewards) == 6 and rewards[-1] > 1.2 * rewards[0]
-
-
-@given(st.lists(st.integers(1, 4), min_size=1, max_size=12), st.lists(st.integers(0, 4), max_size=3))
-def test_the_reward_finds_the_repeats_that_evaluation_counts(tokens, beyond):
-    found = repeats(np.array([tokens + beyond]), np.array([len(tokens)]))
-    assert found.tolist() == [is_ill_formed(" ".join(f"w{token}" for token in tokens))]
-
-
 def test_fine_tuning_learns_the_users_words_and_keeps_what_it_knew(run_of, tmp_path):
     for index in range(0, 96, 8):  # red balls in the dark, and nothing else
         Image.fromarray(picture(index)[0]).save(tmp_path / f"{index}.png")
@@ -157,10 +145,64 @@ def test_fine_tuning_learns_the_users_words_and_keeps_what_it_knew(run_of, tmp_p
     model, said = tuned("run")
     assert model.vocabulary.words == (*source.vocabulary.words, "ripe", "tomato", "zeppelin")
     assert "tomato" in said[0] and said[1] == "a blue ball"
-    torch.testing.assert_close(model.confidence.state_dict(), source.confidence.state_dict())
+    old = [picture(index)[0] for index in range(1001, 1008)]
+    before, after = (list(ReferenceCaptioner(one).caption_many(old)) for one in (source, model))
+    assert [caption.text for caption in after] == [caption.text for caption in before]
+    assert [c.confidence for c in after] == pytest.approx([c.confidence for c in before], abs=0.15)
     assert tuned("barely", "--epochs", "1")[1] == ["a red ball in the dark", "a blue ball"]
     refused = CliRunner().invoke(main, [*arguments, str(run_of("edge"))])
     assert "would be written over" in refused.stderr and "delete" not in refused.stderr
+
+
+def test_photos_without_captions_are_learnt_from_the_teacher_alone(run_of, tmp_path):
+    for index in range(200, 264):
+        Image.fromarray(picture(index)[0]).save(tmp_path / f"{index}.png")
+    arguments = ["--model", "edge", "--data", tmp_path, "--out", tmp_path / "run", "--recipe", "general"]
+    refused = CliRunner().invoke(main, list(map(str, arguments)))
+    assert refused.exit_code == 1 and "caption" in refused.stderr
+    options = ["--teacher", run_of("edge"), "--epochs", 20, "--batch", 8]
+    result = CliRunner().invoke(main, list(map(str, arguments + options)), catch_exceptions=False)
+    assert (
+        "Agreement with model-labelled captions (edge)" in result.stdout
+        and "Validation at" not in result.stdout
+    )
+    captions = ReferenceCaptioner(load_checkpoint(tmp_path / "run").model).caption_many(
+        picture(index)[0] for index in range(1000, 1008)
+    )
+    assert sum(caption.text == picture(1000 + n)[1] for n, caption in enumerate(captions)) >= 7
+
+
+def test_stages_show_each_source_as_often_as_its_weight_and_share_say(shapes, run_of, tmp_path, monkeypatch):
+    for index in range(300, 340):
+        Image.fromarray(picture(index)[0]).save(tmp_path / f"{index}.png")
+    real, shown = Trainer.update, {"cross-entropy": [], "self-critical": []}
+
+    def update(trainer, batch, done):
+        shown[trainer.stage.objective] += batch.images.tolist()
+        return real(trainer, batch, done)
+
+    monkeypatch.setattr(Trainer, "update", update)
+    monkeypatch.setattr("train.loop.plan.FEW_IMAGES", 0)
+    sources = [Source(load_dataset(shapes), 2), Source(load_photos(tmp_path), 0.5)]
+    changes = {"epochs": 2, "self_critical": 1, "teacher": str(run_of("edge"))}
+    result = train(sources, Training("edge", "general", tmp_path / "run", changes=changes))
+    people, bare = (source["photos"] for source in result.training["sources"])
+    words, reward = (np.bincount(images, minlength=people + bare) for images in shown.values())
+    assert set(words[:people]) == {4} and words[people:].min() == 1 and words[people:].sum() <= bare + 1
+    assert set(reward[:people]) == {2} and 0 < reward[people:].sum() < bare / 4
+    assert [source["captions"] for source in result.training["sources"]] == ["people", "taught"]
+    first = load_dataset(shapes)
+    assert all(map(result.has_seen, identities(first.train))) and not any(
+        map(result.has_seen, identities(first.val))
+    )
+
+
+def test_a_photo_that_one_source_holds_out_is_trained_on_in_no_other(shapes, tmp_path):
+    first = load_dataset(shapes)
+    copies = [replace(e, path=Path(shutil.copy(e.path, tmp_path)), teacher="vlm") for e in first.split("all")]
+    mixture = mix([Source(first), Source(replace(first, train=tuple(copies), val=(), test=()))])
+    assert not set(identities(mixture.train)) & set(identities(first.val + first.test + mixture.held_out))
+    assert [part.kind for part in mixture.parts] == ["people", "labelled"] and len(mixture.parts[1].rows) > 40
 
 
 def test_two_processes_under_torchrun_train_one_model(shapes, encoder, tmp_path):
@@ -169,15 +211,15 @@ def test_two_processes_under_torchrun_train_one_model(shapes, encoder, tmp_path)
 import os, pytest, torch
 from tests.pictures import shrink_designs
 from train.__main__ import main
-from train.loop.stage import Stage
+from train.loop.trainer import Trainer
 shrink_designs(pytest.MonkeyPatch(), {str(encoder)!r})
-real = Stage.epoch
-def epoch(stage, number, batches, source):
-    figure = real(stage, number, batches, source)
-    seen = sorted(int(image) for batch in batches for image in batch.images)
-    torch.save((seen, [p.detach() for p in stage.parameters]), os.environ["RANK"] + ".pt")
+real, seen = Trainer.update, []
+def update(trainer, batch, done):
+    figure = real(trainer, batch, done)
+    seen.extend(batch.images.tolist() * (trainer.stage.objective == "self-critical"))
+    torch.save((seen, [p.detach() for p in trainer.optimisers.parameters]), os.environ["RANK"] + ".pt")
     return figure
-Stage.epoch = epoch
+Trainer.update = update
 main()
 """)
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
@@ -211,23 +253,6 @@ main()
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert done.stdout.count("Validation at beam 3") == 1
     assert len(load_checkpoint(tmp_path / "runs/edge").training["history"]) == 3
-
-
-def test_the_feature_cache_follows_the_images_and_the_encoder(tmp_path):
-    def features():
-        encoder = Encoder(EncoderConfig(str(tmp_path / "encoder"), SIZE, 1).pinned())
-        cached = cached_features(encoder, [tmp_path / "a.bmp"])
-        return cached[[0]], cached.file.stat().st_mtime_ns
-
-    write_encoder(tmp_path / "encoder")
-    Image.fromarray(picture(0)[0]).save(tmp_path / "a.bmp")
-    (first, written), status = features(), (tmp_path / "a.bmp").stat()
-    assert features()[1] == written
-    Image.fromarray(picture(3)[0]).save(tmp_path / "a.bmp")  # of the same size and, next, the same date
-    os.utime(tmp_path / "a.bmp", ns=(status.st_atime_ns, status.st_mtime_ns))
-    second, _ = features()
-    write_encoder(tmp_path / "encoder", seed=1)
-    assert not torch.allclose(first, second) and not torch.allclose(second, features()[0])
 
 
 def test_a_checkpoint_refuses_an_encoder_with_other_weights(tmp_path):

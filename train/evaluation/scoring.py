@@ -13,13 +13,13 @@ from runtime.options import DEFAULT_BEAM
 from runtime.result import Caption
 from train import hardware
 from train.datasets import Example
-from train.inputs.batches import Corpus
+from train.inputs.batches import Corpus, Targets
 from train.inputs.features import cached_features
-from train.loop.recipe import Recipe
+from train.loop.recipe import Recipe, Stage
 from train.metrics import References, Scores
 from train.models.model import Model
 from train.models.reference import ReferenceCaptioner
-from train.objectives.cross_entropy import WordLoss
+from train.objectives.cross_entropy import forced_loss
 
 ROWS = 384  # beams searched at once
 
@@ -27,9 +27,9 @@ ROWS = 384  # beams searched at once
 class ScoredSplit:
     """The readable images of a split, as the model's encoder sees them now."""
 
-    def __init__(self, model: Model, examples: Sequence[Example]) -> None:
+    def __init__(self, model: Model, examples: Sequence[Example], exact: bool = True) -> None:
         self.model = model
-        self.features = cached_features(model.encoder, [example.path for example in examples])
+        self.features = cached_features(model.encoder, [example.path for example in examples], exact=exact)
         self.rows = np.flatnonzero(self.features.readable)
         if not len(self.rows):
             raise EdgecapError(
@@ -55,13 +55,15 @@ class ScoredSplit:
     @torch.no_grad()
     def loss(self, recipe: Recipe) -> float:
         """Plain cross-entropy per word, the stop word included, summed over the decoders."""
-        plain = replace(recipe, loss="plain", batch=32, captions_per_row=5)
+        corpus = Corpus(self.examples, self.model.vocabulary, replace(recipe, loss="plain"))
         total = words = 0.0
-        for batch in Corpus(
-            self.examples, np.ones(len(self.rows), bool), self.model.vocabulary, plain
-        ).batches(0):
-            with hardware.mixed_precision():
-                _, figure = WordLoss()(self.model, batch, self.features[self.rows[batch.images]])
-            count = sum(len(ids) + 1 for row in batch.captions for ids in row)
-            total, words = total + figure * count, words + count
+        for rows in corpus.batches(np.arange(len(self.rows)), Stage(), 0):
+            features = self.features[self.rows[rows.images]]
+            for decoder, reverse in zip(self.model.decoders, self.model.reversed, strict=True):
+                targets = Targets(
+                    *(part.to(features.device) for part in corpus.targets(rows.captions, reverse))
+                )
+                with hardware.mixed_precision():
+                    total += forced_loss(decoder, features, targets).item() * len(targets.words)
+            words += len(targets.words)
         return total / words

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
+import numpy as np
 import torch
 
 from runtime.options import DEFAULT_BEAM, DIRECTIONS
@@ -17,8 +18,8 @@ from train.evaluation.outcome import Evaluation, Row
 from train.evaluation.scorer import Scorer, Scoring
 from train.evaluation.scoring import ScoredSplit
 from train.evaluation.unseen import unseen
-from train.finishing.confidence import FAIR
 from train.metrics import References, tokenize
+from train.metrics.naming import names_subject
 from train.models.reference import ReferenceCaptioner
 
 log = logging.getLogger("edgecap")
@@ -61,7 +62,10 @@ def evaluate_checkpoint(
             row = scorer.row(split.references, texts, beam, name if two_way else None, unsure)
             row = replace(row, cut_off=fmean(one.cut_off for one in captions), confidence=tuple(confidence))
             if finished and row.scores and len(captions) > 1:
-                row = replace(row, calibration=calibration_of(confidence, row.scores.image_cider, FAIR))
+                fair = np.array(
+                    [names_subject(t, e.captions) for t, e in zip(texts, split.examples, strict=True)]
+                )
+                row = replace(row, calibration=calibration_of(confidence, row.scores.image_cider, fair))
             rows[name].append(replace(row, rare_deleted=common.score(texts) if common else None))
     return scorer.finish(checkpoint.name, [row for table in rows.values() for row in table])
 

@@ -1,83 +1,70 @@
-"""What is fitted on validation once the weights are final: the length penalty and the confidence."""
+"""Fitting the confidence: the probability that a caption names its photo's subject, and invents no person."""
 
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
+from pathlib import Path
 
-import numpy as np
 import torch
-from PIL import Image, ImageFilter
 from torch import Tensor
 from torch.nn import functional
 
 from runtime.beams import evidence, winner
-from runtime.images import prepare
 from runtime.result import Caption
 from train.evaluation.scoring import ScoredSplit
+from train.finishing.non_photos import non_photos
 from train.inputs.features import Features
-from train.metrics import Scores
+from train.metrics.naming import names_subject
 from train.models.model import PROTOTYPES, Model
 from train.models.reference import ReferenceCaptioner
 
-log = logging.getLogger("edgecap")
-FAIR = 0.5  # the CIDEr-D from which a caption counts as a fair one
 ENOUGH = 100  # validation images; on fewer, CIDEr is mostly noise, and on one it is always zero
-PENALTY_COST = 0.005  # CIDEr that a length penalty must gain, since without one the search can stop sooner
+UNSURE_BELOW = 0.5
 RIDGE = 2000.0  # on the weights of the image's direction, each of unit variance
 
 
-def calibrate(
-    model: Model, validation: ScoredSplit, training: Features, penalties: Sequence[float]
-) -> Scores:
-    """Set both on `model`, and give its validation scores at the default beam."""
-    # With a penalty, every beam is run to its end.
-    model.config = replace(model.config, length_penalty=max(penalties))
-    reference = ReferenceCaptioner(model)
-    traces = [image for features in validation.batches() for image in reference.traces(features)]
-    scores = {}
-    for penalty in penalties:
-        phrasing = replace(model.phrasing(), length_penalty=penalty)
-        captions = [phrasing.caption(image, 0.0) for image in traces]
-        scores[penalty] = validation.references.score(
-            [c.text if isinstance(c, Caption) else "" for c in captions]
-        )
-    chosen = max(scores, key=lambda penalty: scores[penalty].cider - PENALTY_COST * bool(penalty))
-    if len(scores) > 1:
-        log.info(
-            "CIDEr by length penalty: %s", ", ".join(f"{p:g}: {100 * s.cider:.1f}" for p, s in scores.items())
-        )
-    model.config = replace(model.config, length_penalty=chosen)
-
+def fit_confidence(model: Model, splits: Sequence[ScoredSplit], training: Features) -> None:
+    reference, penalty = ReferenceCaptioner(model), model.config.length_penalty
     _find_prototypes(model, training)
-    pooled = [features.mean(1) for features in validation.batches()]
-    for pixels in _nothing_to_describe(validation, model.config.encoder.size):
-        features = reference.encode(pixels)
+    examples = [example for split in splits for example in split.examples]
+    blanks = non_photos(
+        [e.path for e in examples[: min(len(examples) // 40 + 1, 25)]], model.config.encoder.size
+    )
+    pooled, traces = [], []
+    for features in chain(*(split.batches() for split in splits), map(reference.encode, blanks)):
         pooled.append(features.mean(1))
         traces += reference.traces(features)
-    fair = np.zeros(len(traces), np.float32)
-    fair[: len(validation.examples)] = scores[chosen].image_cider >= FAIR
-    searched = [evidence(best) if (best := winner(image, chosen)) else (0.0, 0.0) for image in traces]
-    _fit_confidence(model, torch.cat(pooled), torch.tensor(searched), torch.from_numpy(fair))
-    return scores[chosen]
+    right = torch.zeros(len(traces))
+    for row, (example, image) in enumerate(zip(examples, traces, strict=False)):
+        caption = reference.phrasing.caption(image, 0.0)
+        right[row] = isinstance(caption, Caption) and names_subject(caption.text, example.captions)
+    searched = [evidence(best) if (best := winner(image, penalty)) else (0.0, 0.0) for image in traces]
+    _regress(model, torch.cat(pooled), torch.tensor(searched), right)
+    model.config = replace(model.config, unsure_below=UNSURE_BELOW)
 
 
-def _nothing_to_describe(validation: ScoredSplit, size: int) -> Iterator[np.ndarray]:
-    """Blank, noisy and out-of-focus pictures, on which a language model is as fluent as ever."""
-    random = np.random.default_rng(0)
-    for example in validation.examples[: min(len(validation.examples) // 40 + 1, 25)]:
-        photo = Image.fromarray(prepare(example.path, size))
-        left, top = random.integers(0, size * 7 // 8, 2).tolist()
-        flat = np.full((size, size, 3), random.uniform(-30, 285)) + random.normal(
-            0, random.choice([0, 40]), 3
-        )
-        pictures = [
-            flat,
-            flat + random.normal(0, random.uniform(2, 30), flat.shape),
-            random.normal(128, random.uniform(30, 120), (size, size, random.choice([1, 3]))) + 0 * flat,
-            photo.filter(ImageFilter.GaussianBlur(size * random.uniform(0.04, 0.1))),
-            photo.crop((left, top, left + size // 8, top + size // 8)).resize((size, size)),
-        ]
-        yield np.stack([np.asarray(picture).clip(0, 255).astype(np.uint8) for picture in pictures])
+@torch.no_grad()
+def make_familiar(model: Model, photos: Features, paths: Sequence[Path], source: Model | None) -> None:
+    """Raise the confidence in photos like these to that of the source's typical one, and leave the rest alone.
+
+    For fine-tuning on too few photos to fit it again.
+    """
+    if source is None or source.rehearsal is None:
+        return
+    confidence, size = model.confidence, model.config.encoder.size
+    old = torch.cat([source.rehearsal.decode(codes).mean(1) for codes in source.rehearsal.codes.split(64)])
+    blanks = (
+        model.encoder(torch.from_numpy(pixels).to(model.device)) for pixels in non_photos(paths[:10], size)
+    )
+    new, blank = (
+        torch.cat([features.mean(1) for features in group]) for group in (photos.sample(1024), blanks)
+    )
+    inputs = confidence.describe(torch.cat([new, old.to(new), blank]))
+    priors = inputs @ confidence.weight
+    change = torch.zeros_like(priors)
+    change[: len(new)] = (priors[len(new) : len(new) + len(old)].median() - priors[: len(new)]).clamp(min=0)
+    gram = inputs.T @ inputs + RIDGE * torch.eye(inputs.shape[1], device=inputs.device)
+    confidence.weight += torch.linalg.solve(gram, inputs.T @ change)
 
 
 @torch.no_grad()
@@ -95,8 +82,8 @@ def _find_prototypes(model: Model, training: Features) -> None:
     confidence.prototypes.copy_(functional.normalize(centres).T / pooled.shape[1] ** 0.5)
 
 
-def _fit_confidence(model: Model, pooled: Tensor, searched: Tensor, fair: Tensor) -> None:
-    """Logistic regression from the image and the search to "the caption is fair"."""
+def _regress(model: Model, pooled: Tensor, searched: Tensor, right: Tensor) -> None:
+    """Logistic regression from the image and the search to "the caption names the subject"."""
     inputs = torch.cat([model.confidence.describe(pooled).cpu(), searched], 1).double()
     mean, spread = inputs.mean(0), inputs.std(0).clamp(min=1e-2)
     spread[:-3] = 1
@@ -108,7 +95,7 @@ def _fit_confidence(model: Model, pooled: Tensor, searched: Tensor, fair: Tensor
     def loss() -> Tensor:
         optimiser.zero_grad()
         misfit = functional.binary_cross_entropy_with_logits(
-            standard @ weights, fair.double(), reduction="sum"
+            standard @ weights, right.double(), reduction="sum"
         )
         total = misfit + ridge.double() @ weights.square() / 2
         total.backward()

@@ -1,7 +1,7 @@
 """Captions in batches. A row is one image with several captions, which play the part of its beams."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,86 +9,106 @@ from torch import Tensor
 
 from runtime.vocabulary import STOP, Vocabulary
 from train.datasets import Example
-from train.inputs.features import UPSIDE_DOWN
-from train.inputs.words import encode
-from train.loop.recipe import Recipe
+from train.inputs.words import Captions
+from train.loop.recipe import Recipe, Stage
 from train.metrics import CiderReward
 
-IGNORED = -100  # a target past the caption's end. Id 0 cannot pad: it is the stop word, and a real target
 POOL = 24  # batches that are sorted by length together, so that few steps are spent on padding
+NONE = -1  # in place of a caption that a row lacks
 
 
-@dataclass(frozen=True)
-class Batch:
+class Rows(NamedTuple):
+    """What one batch is to hold."""
+
     images: np.ndarray  # [rows]
-    views: list[int]  # [rows]
-    captions: list[list[list[int]]]  # by row and caption, without the stop word
-    weights: list[list[float]]
+    captions: np.ndarray  # [rows, captions]: places in the corpus, or NONE
 
-    def tensors(self, start: int, reverse: bool, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-        """Inputs, targets and weights, each `[steps, rows, captions]`. Step 0 reads the start token."""
-        steps = 1 + max(len(ids) for row in self.captions for ids in row)
-        shape = (steps, len(self.captions), max(map(len, self.captions)))
-        targets, weights = np.full(shape, IGNORED), np.zeros(shape[1:], np.float32)
-        for row, captions in enumerate(self.captions):
-            weights[row, : len(captions)] = self.weights[row]
-            for column, ids in enumerate(captions):
-                targets[: len(ids) + 1, row, column] = [*(ids[::-1] if reverse else ids), STOP]
-        inputs = np.concatenate([np.full_like(targets[:1], start), targets[:-1].clip(min=STOP)])
-        return (
-            torch.from_numpy(inputs).to(device),
-            torch.from_numpy(targets).to(device),
-            torch.from_numpy(weights).to(device).expand(shape),
+
+class Targets(NamedTuple):
+    """Teacher forcing for one decoder. Step 0 reads the start token, and the stop word is the last target."""
+
+    inputs: Tensor  # [steps, rows, captions]
+    used: Tensor  # [words]: places in the flattened inputs. Id 0 cannot mark padding: it is a real target
+    words: Tensor  # [words]
+    weights: Tensor  # [words]
+
+
+class Batch(NamedTuple):
+    images: Tensor  # [rows], on the CPU
+    inputs: Tensor  # features, or uint8 pixels for an encoder that is being trained
+    targets: tuple[Targets, ...]  # by decoder
+    teacher: Tensor | None = None  # the teacher's features of the plain images
+    mirrored: Tensor | None = None  # bool [rows]
+    unreadable: int = 0
+
+    def to(self, device: torch.device) -> "Batch":
+        def moved(tensor: Tensor) -> Tensor:
+            return tensor.to(device, non_blocking=True)
+
+        return self._replace(
+            inputs=moved(self.inputs),
+            targets=tuple(Targets(*map(moved, targets)) for targets in self.targets),
+            teacher=None if self.teacher is None else moved(self.teacher),
+            mirrored=None if self.mirrored is None else moved(self.mirrored),
         )
-
-
-def views_of(recipe: Recipe) -> list[int]:
-    return [0, 1, UPSIDE_DOWN] if recipe.flips else list(range(recipe.views))
 
 
 class Corpus:
-    """A split's captions as ids."""
+    """The captions that a model is trained or validated on."""
 
-    def __init__(
-        self, examples: Sequence[Example], readable: np.ndarray, vocabulary: Vocabulary, recipe: Recipe
-    ):
-        self.recipe = recipe
-        self.references = encode(examples, vocabulary, recipe)
-        self.captions = [[self._known(ids, vocabulary) for ids in image] for image in self.references]
-        self.images = [image for image in np.flatnonzero(readable).tolist() if self.captions[image]]
-        self.weights = (
-            [weights.tolist() for weights in CiderReward(self.references).consensus()]
-            if recipe.loss == "consensus"
-            else [[1.0] * len(image) for image in self.captions]
+    def __init__(self, examples: Sequence[Example], vocabulary: Vocabulary, recipe: Recipe) -> None:
+        self.captions, self.vocabulary, self.recipe = (
+            Captions(examples, vocabulary, recipe),
+            vocabulary,
+            recipe,
         )
+        self.weights = np.ones(self.captions.counts.sum(), np.float32)
+        if recipe.loss == "consensus":
+            references = [self.captions.of(image) for image in range(len(examples))]
+            self.weights[:] = np.concatenate(CiderReward(references).consensus())
 
-    def _known(self, ids: list[int], vocabulary: Vocabulary) -> list[int]:
-        unknown = vocabulary.unknown
-        return [min(token, unknown) for token in ids if token < unknown or not self.recipe.delete_rare]
-
-    def batches(self, epoch: int, views: Sequence[int] = (0,), per_row: int | None = None) -> list[Batch]:
-        random, size = np.random.default_rng([self.recipe.seed, epoch]), self.recipe.batch
-        per_row = per_row or self.recipe.captions_per_row
-        rows = [
-            (image, slice(first, first + per_row))
-            for image in self.images
-            for first in range(0, len(self.captions[image]), per_row)
-        ]
-        rows = [rows[index] for index in random.permutation(len(rows))]
+    def batches(self, images: np.ndarray, stage: Stage, epoch: int) -> list[Rows]:
+        """One epoch of `images`, which may repeat, in a seeded order."""
+        random = np.random.default_rng([self.recipe.seed, epoch])
+        rows = self._rows(images, stage, random)
+        owners = np.searchsorted(self.captions.first, rows[:, 0], "right") - 1
+        longest = np.where(rows == NONE, 0, self.captions.sentences.lengths[rows]).max(1)
+        order, size = random.permutation(len(rows)), stage.batch
         batches = []
         for start in range(0, len(rows), size * POOL):
-            pool = sorted(
-                rows[start : start + size * POOL],
-                key=lambda row: max(map(len, self.captions[row[0]][row[1]])),
-            )
-            for first in range(0, len(pool), size):
-                chosen = pool[first : first + size]
-                batches.append(
-                    Batch(
-                        np.array([image for image, _ in chosen]),
-                        [views[(image + epoch) % len(views)] for image, _ in chosen],
-                        [self.captions[image][part] for image, part in chosen],
-                        [self.weights[image][part] for image, part in chosen],
-                    )
-                )
-        return [batches[index] for index in random.permutation(len(batches))]
+            pool = order[start : start + size * POOL]
+            pool = pool[np.argsort(longest[pool], kind="stable")]
+            batches += [pool[first : first + size] for first in range(0, len(pool), size)]
+        return [Rows(owners[batches[i]], rows[batches[i]]) for i in random.permutation(len(batches))]
+
+    def row_count(self, images: np.ndarray, stage: Stage) -> int:
+        counts = self.captions.counts[images].clip(max=stage.captions)
+        return int((-(-counts // stage.captions_per_row)).sum())
+
+    def _rows(self, images: np.ndarray, stage: Stage, random: np.random.Generator) -> np.ndarray:
+        rows, row = np.full((self.row_count(images, stage), stage.captions_per_row), NONE), 0
+        for first, count in zip(self.captions.first[images], self.captions.counts[images], strict=True):
+            some = stage.captions and stage.captions < count
+            chosen = first + (random.permutation(count)[: stage.captions] if some else np.arange(count))
+            rows[row:].reshape(-1)[: len(chosen)] = chosen
+            row -= -len(chosen) // stage.captions_per_row
+        return rows
+
+    def targets(self, captions: np.ndarray, reverse: bool) -> Targets:
+        places = np.argwhere(captions != NONE)
+        ids = [self._known(self.captions[caption]) for caption in captions[captions != NONE]]
+        shape = (1 + max(map(len, ids)), len(captions), 1 + places[:, 1].max())
+        targets, weights = np.full(shape, NONE), np.zeros(shape, np.float32)
+        for (row, column), words in zip(places.tolist(), ids, strict=True):
+            targets[: len(words), row, column] = words[::-1] if reverse else words
+            targets[len(words), row, column] = STOP
+            weights[:, row, column] = self.weights[captions[row, column]]
+        inputs = np.concatenate(
+            [np.full_like(targets[:1], self.vocabulary.start), targets[:-1].clip(min=STOP)]
+        )
+        used = np.flatnonzero(targets != NONE)
+        return Targets(*map(torch.from_numpy, (inputs, used, targets.ravel()[used], weights.ravel()[used])))
+
+    def _known(self, ids: np.ndarray) -> np.ndarray:
+        unknown = self.vocabulary.unknown
+        return ids[ids < unknown] if self.recipe.delete_rare else np.minimum(ids, unknown)

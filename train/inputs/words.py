@@ -1,7 +1,7 @@
 """From written captions to a vocabulary and to ids."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -9,10 +9,14 @@ import numpy as np
 from runtime.errors import EdgecapError
 from runtime.vocabulary import STOP, STOP_WORD, Vocabulary
 from train.datasets import Example
+from train.evaluation.diagnostics import DANGLING
 from train.loop.recipe import Recipe
 from train.metrics import tokenize
+from train.metrics.ngrams import Sentences, starts_of
 
 MAX_WORDS = 100  # of one caption; training reads no further
+ENDING = 0.02  # a word may end a caption if it does in this share of its uses
+COMMON = 200  # uses after which a word that has never ended a caption is taken not to
 _BRACKETS = {f"-{side}{shape}b-" for side in "lr" for shape in "rsc"}  # how the tokenizer spells them
 
 
@@ -27,42 +31,77 @@ def words_of(caption: str, recipe: Recipe) -> list[str]:
     return [token for token in tokenize(caption) if _is_word(token, recipe.delete_numbers)]
 
 
+def _counted(examples: Iterable[Example]) -> Iterator[str]:
+    """A sentence that a teacher gave to many photos counts once."""
+    seen = set()
+    for example in examples:
+        for text in example.captions:
+            if example.teacher is None or text not in seen:
+                yield text
+            if example.teacher is not None:
+                seen.add(text)
+
+
 def build_vocabulary(
     examples: Iterable[Example], recipe: Recipe, known: Vocabulary | None = None
 ) -> Vocabulary:
     """Words seen `min_count` times, by falling frequency, after the `known` ones of a model being fine-tuned."""
-    counts = Counter(
-        word for example in examples for text in example.captions for word in words_of(text, recipe)
-    )
+    counts: Counter[str] = Counter()
+    endings: Counter[str] = Counter()
+    for text in _counted(examples):
+        counts.update(words := words_of(text, recipe))
+        endings.update(words[-1:])
     kept = sorted(
         (word for word in counts if counts[word] >= recipe.min_count), key=lambda w: (-counts[w], w)
     )
     if not kept:
         raise EdgecapError(f"no word occurs {recipe.min_count} times in the captions; lower --min-count")
-    return Vocabulary(tuple(dict.fromkeys([*(known.words if known else [STOP_WORD]), *kept])))
-
-
-def encode(examples: Sequence[Example], vocabulary: Vocabulary, recipe: Recipe) -> list[list[list[int]]]:
-    """Ids, by image and caption. Each rare word has its own id past the vocabulary, so metrics tell them apart."""
-    ids = dict(vocabulary.ids)
-    return [
-        [
-            [ids.setdefault(word, len(ids) + 3) for word in words_of(text, recipe)[:MAX_WORDS]]
-            for text in example.captions
-        ]
-        for example in examples
+    listed = tuple(dict.fromkeys([*(known.words if known else [STOP_WORD]), *kept]))
+    dangling = [
+        index
+        for index, word in enumerate(listed)
+        if (word in DANGLING or counts[word] >= COMMON or (known and index in known.dangling))
+        and endings[word] <= (ENDING * counts[word] if word in DANGLING else 0)
     ]
+    return Vocabulary(listed, frozenset(dangling if recipe.whole_endings else ()))
 
 
-def steps_needed(examples: Iterable[Example], recipe: Recipe) -> int:
-    """A search limit that leaves room for 99% of the captions, and the stop word."""
-    lengths = sorted(len(words_of(text, recipe)) for example in examples for text in example.captions)
-    return min(lengths[len(lengths) * 99 // 100], MAX_WORDS) + 2
+class Captions:
+    """Every caption of some images as ids, in three flat arrays.
 
+    Each rare word has its own id past the vocabulary, so that metrics tell them apart.
+    """
 
-def log_frequencies(examples: Sequence[Example], vocabulary: Vocabulary, recipe: Recipe) -> np.ndarray:
-    tokens = [
-        token for image in encode(examples, vocabulary, recipe) for ids in image for token in (*ids, STOP)
-    ]
-    counts = 1 + np.bincount(np.minimum(tokens, vocabulary.unknown), minlength=len(vocabulary))
-    return np.log(counts / counts.sum())
+    def __init__(self, examples: Sequence[Example], vocabulary: Vocabulary, recipe: Recipe) -> None:
+        ids = dict(vocabulary.ids)
+        lengths: list[int] = []
+
+        def tokens() -> Iterator[int]:
+            for example in examples:
+                for text in example.captions:
+                    words = words_of(text, recipe)[:MAX_WORDS]
+                    lengths.append(len(words))
+                    yield from (ids.setdefault(word, len(ids) + 3) for word in words)
+
+        words = np.fromiter(tokens(), np.int32)
+        self.sentences = Sentences(words, np.array(lengths, np.int64))
+        self.counts = np.array([len(example.captions) for example in examples], np.int64)  # by image
+        self.first, self.starts = starts_of(self.counts), starts_of(self.sentences.lengths)
+        self.vocabulary = vocabulary
+
+    def __getitem__(self, caption: int) -> np.ndarray:
+        start = self.starts[caption]
+        return self.sentences.words[start : start + self.sentences.lengths[caption]]
+
+    def of(self, image: int) -> list[list[int]]:
+        return [self[caption].tolist() for caption in self.first[image] + np.arange(self.counts[image])]
+
+    def steps_needed(self) -> int:
+        """A search limit that leaves room for 99% of the captions, and the stop word."""
+        return int(np.sort(self.sentences.lengths)[len(self.sentences.lengths) * 99 // 100]) + 2
+
+    def log_frequencies(self) -> np.ndarray:
+        known = np.minimum(self.sentences.words, self.vocabulary.unknown)
+        counts = 1 + np.bincount(known, minlength=len(self.vocabulary))
+        counts[STOP] += len(self.sentences.lengths)
+        return np.log(counts / counts.sum())

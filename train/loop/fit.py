@@ -1,166 +1,144 @@
-"""The epochs: cross-entropy first, then self-critical ones if the recipe has any."""
+"""A recipe's stages, epoch by epoch: progress, saving, validation, and which epoch is kept."""
 
 import logging
+import math
 import time
 from typing import Any
 
 import torch
-from torch import nn
-from torch.optim import Optimizer
+from tqdm import tqdm
 
 from runtime.errors import EdgecapError
 from train import hardware
-from train.checkpoint import load_checkpoint
-from train.datasets import Dataset
 from train.evaluation.scoring import ScoredSplit
-from train.inputs.batches import Corpus, views_of
-from train.inputs.features import CachedViews, LiveFeatures
+from train.inputs.loader import load
 from train.loop import distributed
-from train.loop.muon import Muon
-from train.loop.recipe import Recipe
+from train.loop.recipe import CROSS_ENTROPY, SELF_CRITICAL, Stage
 from train.loop.run import Run
-from train.loop.stage import Stage, adam, hidden_matrices, new_word_optimiser
+from train.loop.stages import Material, StageRun, check_readable
 from train.models.model import Model
-from train.objectives.cross_entropy import WordLoss
-from train.objectives.distillation import Distillation
-from train.objectives.self_critical import SelfCritical
 
 log = logging.getLogger("edgecap")
-WORDS, SELF_CRITICAL = "cross-entropy", "self-critical"
-# Self-critical epochs also mend repeats and endings, so they may trail the first stage by this much CIDEr.
+# Self-critical epochs also mend repeats and names, so they may trail the stage before by this much CIDEr.
 NOISE = 0.02
 EPOCH_VALIDATION = 5000  # images, at most; the final scores take them all
+SAVE_EVERY = 120.0  # seconds
+LOOK_EVERY = 20  # updates between two looks at the loss, each of which waits for a GPU
 
 
-class Fitting:
-    def __init__(self, run: Run, model: Model, dataset: Dataset, recipe: Recipe) -> None:
-        self.run, self.model, self.dataset, self.recipe = run, model, dataset, recipe
-        self.paths, self.views = [example.path for example in dataset.train], views_of(recipe)
+def fit(run: Run, model: Model, material: Material) -> Model:
+    """Run what is left of the stages, and give the best model."""
+    stages = material.corpus.recipe.stages
+    updates = [material.updates(stage) for stage in stages]
+    total = sum(stage.epochs * count for stage, count in zip(stages, updates, strict=True))
+    done = sum(updates[entry["stage_index"]] for entry in run.history) + run.progress.updates
+    quiet = True if distributed.rank() else None
+    with tqdm(total=total, initial=done, desc="Training", unit="update", disable=quiet, leave=False) as bar:
+        for index, stage in enumerate(stages):
+            if _is_over(stage, run.epochs_of(index)):
+                continue
+            if not run.epochs_of(index) and not run.progress.updates:
+                run.extras = {}
+                model = _best(run) if run.history and not run.history[-1]["kept"] else model
+            staged = StageRun(model, material, stage, len(run.history) - len(run.epochs_of(index)))
+            staged.trainer.restore(run.extras)
+            bar.unpause()
+            while not _is_over(stage, run.epochs_of(index)):
+                entry = _epoch(run, staged, index, bar)
+                if not distributed.rank():
+                    bar.clear()
+                    log.info(_describe(entry, run, stages))
+    return _best(run)
 
-    def fit(self) -> Model:
-        """Run the epochs that are left, and give the best model."""
-        if not self._done(WORDS, self.recipe.epochs):
-            self._fit_words()
-        if not self._done(SELF_CRITICAL, self.recipe.self_critical):
-            if not self._history(SELF_CRITICAL):
-                self.model, self.run.extras = self.model if self.run.history[-1]["kept"] else self._best(), {}
-            self._fit_reward()
-        return self._best()
 
-    def _best(self) -> Model:
-        with distributed.leader_first():
-            return self.run.best_model().to(hardware.device())
+def _best(run: Run) -> Model:
+    with distributed.leader_first():
+        return run.best_model().to(hardware.device())
 
-    def _history(self, stage: str) -> list[dict[str, Any]]:
-        return [entry for entry in self.run.history if entry["stage"] == stage]
 
-    def _done(self, stage: str, epochs: int) -> bool:
-        history, patience = self._history(stage), self.recipe.patience
-        stalled = stage == WORDS and patience and history and not any(e["kept"] for e in history[-patience:])
-        return len(history) >= epochs or bool(stalled)
+def _is_over(stage: Stage, epochs: list[dict[str, Any]]) -> bool:
+    stalled = stage.patience and epochs and not any(entry["kept"] for entry in epochs[-stage.patience :])
+    return len(epochs) >= stage.epochs or bool(stalled)
 
-    def _optimisers(
-        self, loss: nn.Module, rate: float, muon_rate: float, decay: float, anneal: bool
-    ) -> list[Optimizer]:
-        """For the decoders, and for any weights of the loss's own."""
-        for decoder in self.model.decoders:
-            decoder.embed.requires_grad_(self.recipe.embedding == "learnt")
-        special: list[Optimizer] = [Muon(hidden_matrices(self.model), muon_rate, decay)] if muon_rate else []
-        if self.recipe.settled_words:
-            special.append(new_word_optimiser(self.model, self.recipe.settled_words))
-        taken = {p for optimiser in special for group in optimiser.param_groups for p in group["params"]}
-        trained = [
-            p for module in (*self.model.decoders, loss) for p in module.parameters() if p.requires_grad
-        ]
-        return [adam([p for p in trained if p not in taken], rate, decay, anneal), *special]
 
-    def _fit_words(self) -> None:
-        model, recipe = self.model, self.recipe
-        with distributed.leader_first():
-            cached = CachedViews(model.encoder, self.paths, [0] if recipe.encoder_rate else self.views)
-            teacher = load_checkpoint(recipe.teacher).model.to(model.device) if recipe.teacher else None
-            distillation = Distillation(model, teacher, self.paths, self.views) if teacher else None
-        loss = WordLoss(recipe.label_smoothing, distillation)
-        optimisers = self._optimisers(
-            loss, recipe.learning_rate, recipe.muon_rate, recipe.weight_decay, recipe.anneal
-        )
-        if recipe.encoder_rate:
-            model.tune_encoder()
-            optimisers.append(adam(list(model.encoder.parameters()), recipe.encoder_rate, 0.0, recipe.anneal))
-        stage = Stage(model, loss, optimisers, recipe.epochs, recipe.anneal)
-        self._run(
-            WORDS,
-            stage,
-            self._corpus(cached),
-            LiveFeatures(model.encoder, self.paths) if recipe.encoder_rate else cached,
-        )
+def _epoch(run: Run, staged: StageRun, index: int, bar: tqdm) -> dict[str, Any]:
+    stage, model, material = staged.stage, staged.trainer.model, staged.material
+    began, number = time.monotonic() - run.progress.seconds, len(run.epochs_of(index))
+    figure = _updates(run, staged, number, bar)
+    entry: dict[str, Any] = {"stage": stage.objective, "stage_index": index, "epoch": len(run.history) + 1}
+    entry["reward" if stage.objective == SELF_CRITICAL else "train_loss"] = figure
+    last = stage.anneal and number + 1 == stage.epochs
+    entry |= distributed.from_leader({} if distributed.rank() else _validate(model, material, stage, last))
+    entry |= {"kept": _is_best(entry, stage, run), "seconds": round(time.monotonic() - began, 1)}
+    run.end_epoch(entry, model, staged.trainer.state())
+    return entry
 
-    def _fit_reward(self) -> None:
-        with distributed.leader_first():
-            cached = CachedViews(self.model.encoder, self.paths, self.views)
-        corpus = self._corpus(cached)
-        loss, rate = SelfCritical(self.model, corpus), self.recipe.self_critical_rate
-        optimisers = self._optimisers(loss, rate, rate if self.recipe.muon_rate else 0.0, 0.0, anneal=True)
-        stage = Stage(self.model, loss, optimisers, self.recipe.self_critical, anneal=True)
-        self._run(SELF_CRITICAL, stage, corpus, cached)
-        if self.recipe.encoder_rate:  # no other run has this encoder. Calibration still reads the first view
-            with distributed.leader_first():
-                for view in self.views[1:]:
-                    cached.views[view].discard()
 
-    def _corpus(self, cached: CachedViews) -> Corpus:
-        if cached.readable.mean() < 0.5:
+def _updates(run: Run, staged: StageRun, number: int, bar: tqdm) -> float:
+    """Go on with the stage's epoch `number`, and give its mean figure."""
+    trainer, progress, batches = staged.trainer, run.progress, staged.batches(number)
+    saved, figures, unreadable = time.monotonic(), [], 0
+    seed = staged.material.corpus.recipe.seed, len(run.history), distributed.rank()
+    for batch in load(staged.reader, batches[progress.updates :], staged.views(number)):
+        torch.manual_seed(hash((*seed, progress.updates)))  # so that a resumed run is the same run
+        done = (number + (progress.updates + 0.5) / len(batches)) / staged.stage.epochs
+        figures.append(trainer.update(batch, done))
+        unreadable += batch.unreadable
+        progress.updates += 1
+        bar.update()
+        if progress.updates % LOOK_EVERY and progress.updates < len(batches):
+            continue
+        progress.total, figures = progress.total + torch.stack(figures).sum().item(), []
+        if not math.isfinite(progress.total):
             raise EdgecapError(
-                f"most of the training images cannot be read; check the files of {self.dataset.source}"
+                f"the loss stopped being a number in epoch {len(run.history) + 1}; "
+                "the best checkpoint so far is kept. Try a lower --learning-rate, with another --out"
             )
-        return Corpus(self.dataset.train, cached.readable, self.model.vocabulary, self.recipe)
-
-    def _run(self, name: str, stage: Stage, corpus: Corpus, source: CachedViews | LiveFeatures) -> None:
-        stage.restore(self.run.extras)
-        while not self._done(name, stage.epochs):
-            began, epoch, number = time.monotonic(), len(self.run.history), len(self._history(name))
-            # Seeded by the epoch, so that a resumed run is the same run.
-            torch.manual_seed(hash((self.recipe.seed, epoch, distributed.rank())))
-            batches = corpus.batches(epoch, self.views, per_row=None if name == WORDS else 1 << 30)
-            figure = stage.epoch(number, distributed.share_of(batches), source)
-            entry = {"stage": name, "epoch": epoch + 1, "train_loss" if name == WORDS else "reward": figure}
-            scored = name == SELF_CRITICAL or (self.recipe.anneal and number + 1 == stage.epochs)
-            entry |= distributed.from_leader(
-                {} if distributed.rank() else self._validate(name == WORDS, scored)
-            )
-            entry |= {"kept": self._is_best(entry), "seconds": round(time.monotonic() - began, 1)}
-            self.run.history.append(entry)
-            self.run.extras = stage.tensors()
-            self.run.save(self.model, bool(entry["kept"]))
-            if not distributed.rank():
-                log.info(_describe(entry))
-
-    @torch.no_grad()
-    def _validate(self, with_loss: bool, with_cider: bool) -> dict[str, float]:
-        split, found = ScoredSplit(self.model, self.dataset.val[:EPOCH_VALIDATION]), {}
-        if with_loss:
-            found["val_loss"] = split.loss(self.recipe)
-        if with_cider:
-            found["val_cider"] = split.score(split.captions(beam=1)).cider
-        if with_loss and self.recipe.encoder_rate:
-            split.features.discard()  # the next epoch changes the encoder
-        return found
-
-    def _is_best(self, entry: dict[str, Any]) -> bool:
-        """An annealed stage is best at its end. Otherwise validation decides."""
-        if entry["stage"] == SELF_CRITICAL:
-            return all(
-                entry["val_cider"] >= earlier.get("val_cider", 0) - NOISE * (earlier["stage"] == WORDS)
-                for earlier in self.run.history
-            )
-        return self.recipe.anneal or all(
-            entry["val_loss"] < earlier["val_loss"] for earlier in self.run.history
-        )
+        bar.set_postfix_str(f"epoch {len(run.history) + 1}: {progress.total / progress.updates:.3f}", False)
+        if (since := time.monotonic() - saved) >= SAVE_EVERY:
+            progress.seconds += since
+            run.save_state(trainer.model, trainer.state())
+            saved = time.monotonic()
+    check_readable(1 - unreadable / sum(len(rows.images) for rows in batches), staged.material.mixture)
+    if unreadable and not number:
+        log.warning("Skipped %d unreadable image(s)", unreadable)
+    return progress.total / len(batches)
 
 
-def _describe(entry: dict[str, Any]) -> str:
+@torch.no_grad()
+def _validate(model: Model, material: Material, stage: Stage, last: bool) -> dict[str, float]:
+    split, found = ScoredSplit(model, material.mixture.val[:EPOCH_VALIDATION]), {}
+    if stage.objective == CROSS_ENTROPY:
+        found["val_loss"] = split.loss(material.corpus.recipe)
+    if last or stage.objective == SELF_CRITICAL or stage.encoder_rate:
+        found["val_cider"] = split.score(split.captions(beam=1)).cider
+    if stage.encoder_rate:
+        split.features.discard()  # the next epoch changes the encoder
+    return found
+
+
+def _is_best(entry: dict[str, Any], stage: Stage, run: Run) -> bool:
+    """An annealed stage is best at its end. Otherwise validation decides."""
+    rivals = run.epochs_of(entry["stage_index"])
+    if stage.objective == CROSS_ENTROPY:
+        return stage.anneal or all(entry["val_loss"] < rival["val_loss"] for rival in rivals)
+    before = run.history[-len(rivals) - 1].get("val_cider", 0) if len(run.history) > len(rivals) else 0
+    # With a reward for names, CIDEr is not all that the later epochs gain.
+    leeway = NOISE if stage.naming else 0
+    return entry["val_cider"] >= max([before - NOISE, *(rival["val_cider"] - leeway for rival in rivals)])
+
+
+def _describe(entry: dict[str, Any], run: Run, stages: tuple[Stage, ...]) -> str:
     labels = {"train_loss": "training loss", "reward": "reward", "val_loss": "validation loss"}
     parts = [f"{label} {entry[key]:.3f}" for key, label in labels.items() if key in entry]
     if "val_cider" in entry:
-        parts.append(f"validation CIDEr {100 * entry['val_cider']:.1f} at beam 1")
-    return f"Epoch {entry['epoch']} ({entry['stage']}): {', '.join(parts)}, {entry['seconds']:.0f} s"
+        against = " against model-labelled captions" if run.facts["validation_teacher"] else ""
+        parts.append(f"validation CIDEr {100 * entry['val_cider']:.1f} at beam 1{against}")
+    index, total = entry["stage_index"], sum(stage.epochs for stage in stages)
+    line = (
+        f"Epoch {entry['epoch']} of {total} ({entry['stage']}): {', '.join(parts)}, {entry['seconds']:.0f} s"
+    )
+    left = (stages[index].epochs - len(run.epochs_of(index))) * entry["seconds"]
+    return line + (
+        f"; {tqdm.format_interval(left)} left in this stage" if left and stages[index].anneal else ""
+    )

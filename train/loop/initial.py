@@ -4,42 +4,59 @@ from dataclasses import replace
 
 import torch
 
-from train.checkpoint import load_checkpoint, trained_weights
-from train.datasets import Dataset
+from train.checkpoint import trained_weights
+from train.datasets.sources import Mixture
 from train.inputs.embeddings import bert_table, glove_table
-from train.inputs.words import build_vocabulary, log_frequencies, steps_needed
+from train.inputs.words import Captions, build_vocabulary
 from train.loop.plan import Plan
 from train.models import DESIGNS
 from train.models.model import Model, ModelConfig
 
+OF_THE_ENCODER = ("features", "regions", "place", "summary")  # parts of a decoder that no other encoder suits
 
-def initial_model(plan: Plan, dataset: Dataset) -> Model:
-    recipe, source = plan.recipe, load_checkpoint(plan.init).model if plan.init else None
-    counted = dataset.split("all") if recipe.count_all_splits else dataset.train
-    vocabulary = build_vocabulary(counted, recipe, source.vocabulary if source else None)
-    steps = max(steps_needed(dataset.train, recipe), source.config.max_steps if source else 0)
+
+def initial_model(plan: Plan, mixture: Mixture, source: Model | None, teacher: Model | None) -> Model:
+    """`source` is the model to fine-tune."""
+    recipe, design = plan.recipe, DESIGNS[plan.design]
+    donor = source or (teacher if _inherits(plan, teacher) else None)
+    counted = mixture.train + (mixture.val + mixture.first.test if recipe.count_all_splits else ())
+    vocabulary = build_vocabulary(counted, recipe, donor.vocabulary if donor else None)
+    if donor and not source:
+        vocabulary = donor.vocabulary
+    captions = Captions(mixture.train, vocabulary, recipe)
     if source:
         config, table = source.config, None
     else:
-        design = DESIGNS[plan.design]
         encoder = replace(design.encoder, name=plan.encoder or design.encoder.name).pinned()
         table = glove_table(plan.glove, vocabulary) if plan.glove else None
         table = bert_table(vocabulary) if recipe.embedding == "bert" else table
         width = design.embedding if table is None else table.shape[1]
-        config = ModelConfig(plan.design, encoder, width, design.hidden, recipe.normalise)
+        config = ModelConfig(
+            plan.design, encoder, width, design.hidden, recipe.normalise, summary=design.summary
+        )
+    steps = max(captions.steps_needed(), donor.config.max_steps if donor else 0)
     config = replace(config, max_steps=steps, dropout=recipe.dropout, feature_dropout=recipe.feature_dropout)
     model = Model(config, vocabulary)
     for decoder in model.decoders:
         if table is not None:
             decoder.embed.weight.data.copy_(table)
-        # A short schedule should not be spent on learning which words are common.
-        if recipe.anneal and not source:
-            decoder.output.bias.data.copy_(
-                torch.from_numpy(log_frequencies(dataset.train, vocabulary, recipe))
-            )
+        if recipe.frequency_bias:  # a short schedule should not be spent on learning which words are common
+            decoder.output.bias.data.copy_(torch.from_numpy(captions.log_frequencies()))
     if source:
         _inherit(model, source)
+    elif donor:
+        theirs = donor.decoders.state_dict()  # type: ignore[attr-defined]
+        shared = {name: value for name, value in theirs.items() if name.split(".")[1] not in OF_THE_ENCODER}
+        model.decoders.load_state_dict(shared, strict=False)  # type: ignore[attr-defined]
     return model
+
+
+def _inherits(plan: Plan, teacher: Model | None) -> bool:
+    if not (teacher and plan.recipe.inherit_decoder and plan.recipe.embedding == "learnt"):
+        return False
+    ours, theirs = DESIGNS[plan.design], teacher.config
+    sizes = (ours.embedding, ours.hidden) == (theirs.embedding, theirs.hidden)
+    return sizes and ours.decoder is DESIGNS[theirs.design].decoder
 
 
 def _inherit(model: Model, source: Model) -> None:

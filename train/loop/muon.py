@@ -26,7 +26,7 @@ class Muon(torch.optim.Optimizer):
             if not self.state[matrix]:
                 self.state[matrix]["momentum"] = torch.zeros_like(matrix)
             momentum = self.state[matrix]["momentum"].lerp_(matrix.grad, 1 - MOMENTUM)
-            update = _orthogonal(matrix.grad.lerp_(momentum, MOMENTUM))
+            update = _orthogonal(matrix.grad.lerp_(momentum, MOMENTUM).flatten(1)).view(matrix.shape)
             size = 0.2 * max(matrix.shape) ** 0.5  # as large as Adam's steps, so that rates mean the same
             matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"] * size)
 

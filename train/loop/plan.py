@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +10,32 @@ from runtime.errors import EdgecapError
 from runtime.files import sha256
 from runtime.locate import find_checkpoint
 from train.checkpoint import locate_checkpoint, read_tensors
-from train.datasets import Dataset
-from train.inputs.features import digest
-from train.loop.recipe import Recipe
+from train.datasets import Dataset, Example
+from train.datasets.sources import Mixture
+from train.inputs.contents import digest
+from train.loop.recipe import CROSS_ENTROPY, REWARD, SELF_CRITICAL, Recipe, Stage
 from train.models import DESIGNS
 
-FEW_IMAGES = 1000  # below this, the tuned recipe adapts
+FEW_IMAGES = 1000  # below this, annealed recipes adapt
 MIN_UPDATES = 300
 MOST_VIEWS = 50_000  # over all images; a large data set has variety enough, and each view is cached on disk
+EVERY_STAGE = ("batch", "views", "flips")  # the other settings of a stage change the first one
 
 
 @dataclass(frozen=True)
 class Training:
-    """What to train. `changes` overrides fields of the recipe."""
+    """What to train.
 
-    model: str | None = None  # a design; by default that of `init`
+    model: A design's name; by default that of `init`.
+    recipe: One of the design's recipes.
+    out: The run's folder; by default `runs/DESIGN`.
+    init: A checkpoint to fine-tune.
+    encoder: A timm or SigLIP model in place of the design's.
+    glove: A file of word vectors.
+    changes: Fields of `Recipe` and `Stage` to override, and `teacher`, `self_critical` and `self_critical_rate`.
+    """
+
+    model: str | None = None
     recipe: str = "tuned"
     out: Path | None = None
     init: str | None = None
@@ -39,38 +50,52 @@ class Plan:
     recipe: Recipe
     folder: Path
     init: Path | None
+    teacher: Path | None
     encoder: str | None
     glove: Path | None
+    few: bool  # there are under `FEW_IMAGES` photos
     options: dict[str, Any]  # everything that decides the result; a run resumes only if these match
 
 
 def data_digest(dataset: Dataset) -> str:
     """What a checkpoint remembers of the train and val splits that `Dataset.for_training` gave it."""
-    splits = (dataset.train, dataset.val)
-    return digest([[(e.path.name, e.path.stat().st_size, e.captions) for e in split] for split in splits])
+    return digest([_described(dataset.train), _described(dataset.val)])
 
 
-def make_plan(training: Training, dataset: Dataset) -> Plan:
-    design = _design(training)
+def _described(examples: tuple[Example, ...]) -> list[tuple[str, int, tuple[str, ...]]]:
+    return [(e.path.name, e.path.stat().st_size, e.captions) for e in examples]
+
+
+def make_plan(training: Training, mixture: Mixture) -> Plan:
+    design, changes = _design(training), dict(training.changes)
     folder = training.out or Path("runs") / design
-    init, teacher = (_source(name, folder) for name in (training.init, training.changes.get("teacher")))
-    known = len(read_tensors(init)[1]["vocabulary"]) if init else 0
-    recipe = _recipe(design, training, len(dataset.train), known)
+    init, teacher = (_source(name, folder) for name in (training.init, changes.pop("teacher", None)))
+    if not teacher and (bare := [part.name for part in mixture.parts if part.kind == "taught"]):
+        raise EdgecapError(
+            f"the photos in {bare[0]} have no captions; write some with `edgecap label`, or pass --teacher edge-large"
+        )
+    recipes, images = DESIGNS[design].recipes, len(mixture.train)
+    if training.recipe not in recipes:
+        raise EdgecapError(f"{design} has no {training.recipe} recipe; use --recipe {' or '.join(recipes)}")
+    recipe = _for_fine_tuning(recipes[training.recipe]) if init else recipes[training.recipe]
+    if few := images < FEW_IMAGES and recipe.stages[0].anneal:
+        recipe = _for_few(recipe, images, changes.get("batch"), bool(init))
+    recipe = _changed(recipe, changes, len(mixture.parts[0].rows), training.glove)
+    others = [
+        (digest(_described(mixture.train[p.rows.start : p.rows.stop])), p.weight) for p in mixture.parts[1:]
+    ]
+    files = {"init": init, "teacher": teacher, "glove": training.glove}
     options = {
         "model": design,
         "recipe": training.recipe,
         "encoder": training.encoder and Path(training.encoder).name,
-        "data": data_digest(dataset),
+        "data": data_digest(mixture.first),
+        "other_data": digest([mixture.parts[0].weight, others]),
         **asdict(recipe),
-        **{
-            key: file and sha256(file)[:12]
-            for key, file in {"init": init, "teacher": teacher, "glove": training.glove}.items()
-        },
+        **{key: file and sha256(file)[:12] for key, file in files.items()},
     }
-    recipe = replace(recipe, teacher=str(teacher) if teacher else None)
-    return Plan(
-        design, recipe, folder, init, training.encoder, training.glove, json.loads(json.dumps(options))
-    )
+    options = json.loads(json.dumps(options))
+    return Plan(design, recipe, folder, init, teacher, training.encoder, training.glove, few, options)
 
 
 def _source(name: str | None, folder: Path) -> Path | None:
@@ -98,38 +123,53 @@ def _design(training: Training) -> str:
     return training.model
 
 
-def _recipe(design: str, training: Training, images: int, known_words: int) -> Recipe:
-    recipes, changes = DESIGNS[design].recipes, training.changes
-    if training.recipe not in recipes:
-        raise EdgecapError(f"{design} has no {training.recipe} recipe; use --recipe {' or '.join(recipes)}")
-    recipe = recipes[training.recipe]
-    if known_words:
-        recipe = replace(
-            recipe, min_count=1, embedding="learnt", encoder_rate=0.0, self_critical=0, muon_rate=0.0
-        )
-        recipe = replace(recipe, learning_rate=min(recipe.learning_rate, 1e-3))
-    if recipe.anneal and images < FEW_IMAGES:
-        # Every word matters, CIDEr's statistics are too thin to be a reward, and an epoch is only a few updates.
-        updates = math.ceil(images / changes.get("batch", recipe.batch))
-        recipe = replace(recipe, min_count=1, loss="plain", encoder_rate=0.0, self_critical=0)
-        recipe = replace(recipe, epochs=min(max(recipe.epochs, MIN_UPDATES // updates), 100))
-        if known_words:  # and a few photos must not wipe out what thousands taught
-            recipe = replace(recipe, settled_words=known_words, learning_rate=1e-4, count_all_splits=True)
-    epochs, rate = changes.get("epochs", recipe.epochs), changes.get("learning_rate", recipe.learning_rate)
-    # A short run stays short.
-    self_critical = recipe.self_critical * min(epochs, recipe.epochs) // recipe.epochs
-    recipe = replace(
-        recipe,
-        self_critical=self_critical,
-        views=min(recipe.views, epochs + self_critical, max(MOST_VIEWS // images, 1)),
-        muon_rate=recipe.muon_rate * (rate / recipe.learning_rate),
-        embedding="glove" if training.glove else recipe.embedding,
+def _for_fine_tuning(recipe: Recipe) -> Recipe:
+    first = recipe.stages[0]
+    stage = replace(first, encoder_rate=0.0, muon_rate=0.0, learning_rate=min(first.learning_rate, 1e-3))
+    return replace(recipe, stages=(stage,), min_count=1, embedding="learnt")
+
+
+def _for_few(recipe: Recipe, images: int, batch: int | None, fine_tuning: bool) -> Recipe:
+    """Every word matters, CIDEr's statistics are too thin to be a reward, and an epoch is only a few updates."""
+    first = recipe.stages[0]
+    epochs = min(max(first.epochs, MIN_UPDATES // math.ceil(images / (batch or first.batch))), 100)
+    stage = replace(first, epochs=epochs, encoder_rate=0.0)
+    if fine_tuning:  # a few photos must not wipe out what thousands taught
+        stage = replace(stage, learning_rate=2e-4, weight_decay=0.0, label_smoothing=0.0)
+    return replace(recipe, stages=(stage,), min_count=1, loss="plain", count_all_splits=fine_tuning)
+
+
+def _changed(recipe: Recipe, changes: dict[str, Any], images: int, glove: Path | None) -> Recipe:
+    """Fewer epochs shorten the later stages too, and Muon's rate follows the learning rate."""
+    first, *later = recipe.stages
+    of_stage = {f.name: changes[f.name] for f in fields(Stage) if f.name in changes}
+    shorter = min(of_stage.get("epochs", first.epochs) / first.epochs, 1)
+    muon_rate = first.muon_rate * (of_stage.get("learning_rate", first.learning_rate) / first.learning_rate)
+    stages = [
+        replace(first, **{"muon_rate": muon_rate, **of_stage}),
+        *(replace(stage, epochs=int(stage.epochs * shorter + 1e-9)) for stage in later),
+    ]
+    if stages[-1].objective == CROSS_ENTROPY:
+        muon = REWARD.muon_rate * bool(first.muon_rate)
+        stages.append(replace(REWARD, epochs=0, views=first.views, batch=first.batch, muon_rate=muon))
+    rate = changes.get("self_critical_rate", stages[-1].learning_rate)
+    recipe = replace(recipe, stages=tuple(stages), embedding="glove" if glove else recipe.embedding).staged(
+        SELF_CRITICAL,
+        epochs=changes.get("self_critical", stages[-1].epochs),
+        learning_rate=rate,
+        muon_rate=rate * bool(stages[-1].muon_rate),
     )
-    recipe = replace(recipe, **changes)
-    if (recipe.embedding == "glove") != bool(training.glove):
+    most = min(sum(stage.epochs for stage in recipe.stages), max(MOST_VIEWS // images, 1))
+    kept = tuple(
+        replace(s, views=s.views if s.encoder_rate else min(s.views, most)) for s in recipe.stages if s.epochs
+    )
+    recipe = replace(
+        recipe, stages=kept, **{f.name: changes[f.name] for f in fields(Recipe) if f.name in changes}
+    )
+    if (recipe.embedding == "glove") != bool(glove):
         raise EdgecapError(
             f"--glove goes with --embedding glove, not {recipe.embedding}"
-            if training.glove
+            if glove
             else "this recipe needs GloVe's vectors; pass --glove glove.6B.200d.txt (see docs/reproduce.md)"
         )
-    return recipe
+    return recipe.staged(**{name: changes[name] for name in EVERY_STAGE if name in changes})

@@ -1,6 +1,6 @@
 """A run's folder: the best checkpoint so far, and the state from which an interrupted run goes on."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,22 @@ STATE = "resume.safetensors"
 
 
 @dataclass
+class Progress:
+    """Within the epoch under way."""
+
+    updates: int = 0
+    total: float = 0.0  # of their figures
+    seconds: float = 0.0
+
+
+@dataclass
 class Run:
     folder: Path
     options: dict[str, Any]  # everything that decides the result, the data's digest included
+    facts: dict[str, Any] = field(default_factory=dict)  # of the data: its sources, and the photos trained on
     history: list[dict[str, Any]] = field(default_factory=list)  # one entry an epoch
-    extras: dict[str, Tensor] = field(default_factory=dict)  # the optimiser's and the loss's own tensors
+    progress: Progress = field(default_factory=Progress)
+    extras: dict[str, Tensor] = field(default_factory=dict)  # the optimisers' and the objective's own tensors
     validation: dict[str, float] | None = None  # the final scores; None until the run has finished
     shortlist: list[int] | None = None  # see `train.finishing.shortlist`
 
@@ -30,7 +41,11 @@ class Run:
 
     @property
     def record(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("options", "history", "validation", "shortlist")}
+        names = ("options", "history", "validation", "shortlist")
+        return {name: getattr(self, name) for name in names} | self.facts
+
+    def epochs_of(self, stage: int) -> list[dict[str, Any]]:
+        return [entry for entry in self.history if entry["stage_index"] == stage]
 
     def resume(self) -> Model | None:
         """Take up what the folder holds, if it is this run, and give the model as it last was."""
@@ -39,13 +54,9 @@ class Run:
             return None
         tensors, record = checkpoint.read_tensors(path)
         stored = record["training"]
-        differences = [
-            "the data (its images, captions or splits)"
-            if key == "data"
-            else f"{key} ({stored['options'][key]}, now {value})"
-            for key, value in self.options.items()
-            if stored["options"].get(key, value) != value
-        ]
+        differences = _differences(stored["options"], self.options)
+        if "stages" not in stored["options"] and not stored["validation"]:
+            differences = ["the version of edgecap that began it"]
         if differences:
             raise EdgecapError(
                 f"{self.folder} holds a run that differs in {'; '.join(differences)}. "
@@ -54,20 +65,26 @@ class Run:
         if path == self.best and not stored["validation"] and len(stored["history"]) == 1:
             return None  # killed before the first state was written
         self.history, self.validation = stored["history"], stored["validation"]
-        self.shortlist = stored.get("shortlist")
+        self.progress, self.shortlist = Progress(**record.get("progress", {})), stored.get("shortlist")
         self.extras = {name: tensors.pop(name) for name in list(tensors) if name.startswith("extra.")}
         return checkpoint.rebuild(tensors, record, path)
 
-    def save(self, model: Model, is_best: bool) -> None:
-        """The state is written last: killed in between, the epoch is simply run again."""
-        if distributed.rank():
-            return
-        if is_best:
+    def save_state(self, model: Model, extras: dict[str, Tensor]) -> None:
+        if not distributed.rank():
+            record = {
+                **checkpoint.describe(model),
+                "training": self.record,
+                "progress": asdict(self.progress),
+            }
+            checkpoint.write_tensors(self.folder / STATE, checkpoint.trained_weights(model) | extras, record)
+
+    def end_epoch(self, entry: dict[str, Any], model: Model, extras: dict[str, Tensor]) -> None:
+        """The state is written last: killed in between, the epoch's end is simply run again."""
+        self.history.append(entry)
+        self.progress = Progress()
+        if entry["kept"] and not distributed.rank():
             checkpoint.save_checkpoint(self.best, model, self.record)
-        tensors = checkpoint.trained_weights(model) | self.extras
-        checkpoint.write_tensors(
-            self.folder / STATE, tensors, {**checkpoint.describe(model), "training": self.record}
-        )
+        self.save_state(model, extras)
 
     def best_model(self) -> Model:
         return checkpoint.rebuild(*checkpoint.read_tensors(self.best), self.best)
@@ -80,3 +97,18 @@ class Run:
     def clear_partial_files(self) -> None:
         for leftover in self.folder.glob(".*.safetensors.*.partial"):
             leftover.unlink()
+
+
+def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    found = []
+    for key, value in wanted.items():
+        if (before := stored.get(key, value)) == value:
+            continue
+        if key in ("data", "other_data"):
+            found.append("the data (its images, captions, splits or weights)")
+        elif key == "stages":
+            found += [one for pair in zip(before, value, strict=False) for one in _differences(*pair)]
+            found += [f"its stages ({len(before)}, now {len(value)})"] * (len(before) != len(value))
+        else:
+            found.append(f"{key} ({before}, now {value})")
+    return list(dict.fromkeys(found))

@@ -1,11 +1,9 @@
 """Lu et al. 2017, "Knowing When to Look": attention over the image's regions and a visual sentinel."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor, nn
 
-from train.loop.recipe import TUNED, Recipe
+from train.loop.recipe import TUNED, Recipe, Stage
 from train.models.contract import Decoder, Design, Memory, Sizes, State, Step
 from train.models.encoders import EncoderConfig
 from train.models.layers import AdditiveAttention, Dropout, Features, Lstm, embedding
@@ -58,5 +56,5 @@ ADAPTIVE = Design(
     EncoderConfig("timm/resnet50.a1_in1k", size=224, grid=7),
     embedding=512,
     hidden=512,
-    recipes={"published": Recipe(learning_rate=5e-4, batch=16), "tuned": replace(TUNED, views=1)},
+    recipes={"published": Recipe((Stage(learning_rate=5e-4, batch=16),)), "tuned": TUNED.staged(views=1)},
 )

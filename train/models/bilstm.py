@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from train.loop.recipe import TUNED, Recipe
+from train.loop.recipe import CROSS_ENTROPY, SELF_CRITICAL, TUNED, Recipe, Stage
 from train.models.contract import Decoder, Design, Memory, Sizes, State, Step
 from train.models.encoders import EncoderConfig
 from train.models.layers import Dropout, Features, Lstm, embedding
@@ -47,8 +47,11 @@ BILSTM = Design(
     embedding=512,
     hidden=512,
     recipes={
-        "published": Recipe(learning_rate=1e-4, captions_per_row=1, dropout=0.0),
-        "tuned": replace(TUNED, views=1, epochs=4, self_critical=2, muon_rate=3e-3),
+        "published": Recipe((Stage(learning_rate=1e-4, captions_per_row=1),), dropout=0.0),
+        "tuned": replace(TUNED, whole_endings=False)  # read backwards, captions do end in "a"
+        .staged(views=1)
+        .staged(CROSS_ENTROPY, epochs=4, muon_rate=3e-3)
+        .staged(SELF_CRITICAL, epochs=2),
     },
     reversed=(False, True),
 )

@@ -1,13 +1,13 @@
 """Wang, Huang and Luo 2020, "Human Consensus-Oriented Image Captioning": a soft-attention decoder.
 
-Its contribution, the consensus loss, is in `train/losses.py` and serves every model.
+Its contribution, the consensus loss, is in `train/inputs/batches.py` and serves every model.
 """
 
 from dataclasses import replace
 
 from torch import Tensor, nn
 
-from train.loop.recipe import TUNED, Recipe
+from train.loop.recipe import TUNED, Recipe, Stage
 from train.models.contract import Decoder, Design, Memory, Sizes, State, Step
 from train.models.encoders import EncoderConfig
 from train.models.layers import AdditiveAttention, Dropout, Features, Lstm, embedding
@@ -51,7 +51,7 @@ CONSENSUS = Design(
     embedding=256,
     hidden=256,
     recipes={
-        "published": Recipe(learning_rate=5e-4, batch=16, loss="consensus"),
+        "published": Recipe((Stage(learning_rate=5e-4, batch=16),), loss="consensus"),
         "tuned": replace(TUNED, loss="consensus"),
     },
 )

@@ -30,6 +30,8 @@ class Sizes:
     dropout: float
     feature_dropout: float
     normalise: bool  # layer norm on the encoder's features
+    summary: bool = False  # the whole image has a projection of its own, in designs that read it apart
+    pooled: bool = False  # the last region is the encoder's vector for the whole image
 
 
 class Decoder(nn.Module, ABC):
@@ -76,3 +78,4 @@ class Design:
     hidden: int
     recipes: dict[str, Recipe]
     reversed: tuple[bool, ...] = (False,)  # one decoder each; True reads right to left
+    summary: bool = False  # see `Sizes`

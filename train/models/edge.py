@@ -5,10 +5,24 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from train.loop.recipe import TUNED
+from train.loop.recipe import CROSS_ENTROPY, REWARD, SELF_CRITICAL, TUNED, WORDS, Shares
+from train.models import siglip
 from train.models.contract import Decoder, Design, Memory, Sizes, State, Step
 from train.models.encoders import EncoderConfig
 from train.models.layers import Dropout, Features, Lstm, embedding
+
+
+class _Summary(nn.Module):
+    """A projection of the encoder's vector for the whole image, or else of its mean."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.pooled, self.features = sizes.pooled, Features(sizes)
+        self.project = nn.Linear(sizes.channels, sizes.hidden)
+
+    def forward(self, features: Tensor) -> Tensor:
+        whole = features[:, -1:] if self.pooled else features.mean(1, keepdim=True)
+        return self.project(self.features(whole)).relu()
 
 
 class Edge(Decoder):
@@ -19,6 +33,7 @@ class Edge(Decoder):
         self.features = Features(sizes)
         self.place = nn.Parameter(torch.zeros(sizes.regions, sizes.hidden))
         self.regions = nn.Linear(sizes.channels, sizes.hidden)
+        self.summary = _Summary(sizes) if sizes.summary else None
         self.key = nn.Linear(sizes.hidden, sizes.hidden, bias=False)
         self.value = nn.Linear(sizes.hidden, sizes.embedding)
         self.overall = nn.Linear(2 * sizes.hidden, sizes.embedding)
@@ -31,8 +46,8 @@ class Edge(Decoder):
 
     def start(self, features: Tensor) -> tuple[Memory, State]:
         regions = self.dropout((self.regions(self.features(features)) + self.place).relu())
-        # The last region is a transformer's class token; for a convolutional encoder it is just a corner.
-        overall = self.dropout(self.overall(torch.cat([regions.mean(1, keepdim=True), regions[:, -1:]], -1)))
+        whole = self.dropout(self.summary(features)) if self.summary else regions[:, -1:]
+        overall = self.dropout(self.overall(torch.cat([regions.mean(1, keepdim=True), whole], -1)))
         keys = self.key(regions).transpose(1, 2) * regions.shape[-1] ** -0.5  # [batch, hidden, regions]
         return (keys, self.value(regions), self.image_gates(overall)), self.lstm.zeros(overall)
 
@@ -46,17 +61,59 @@ class Edge(Decoder):
         return self.output(hidden.relu())
 
 
+# A general model: most of its photos have a model's captions, which teach much but are often loose. So the later
+# stages lean on people's, and the reward is for naming the right thing as much as for CIDEr.
+_GENERAL = replace(TUNED, min_count=5, dropout=0.15, feature_dropout=0.1, length_penalties=(0.0, 0.5))
+_BROAD = replace(WORDS, batch=64, camera=True, captions=5)
+_NAMING = replace(REWARD, naming=0.5, camera=True)
+
 EDGE = Design(
     Edge,
     EncoderConfig("timm/mobilenetv4_conv_small.e2400_r224_in1k", size=224, grid=7),
     embedding=256,
     hidden=384,
     recipes={
-        "tuned": replace(TUNED, epochs=8, views=8, dropout=0.15, feature_dropout=0.1, encoder_rate=5e-4)
+        "tuned": replace(TUNED, dropout=0.15, feature_dropout=0.1)
+        .staged(views=8)
+        .staged(CROSS_ENTROPY, epochs=8, encoder_rate=5e-4),
+        "general": replace(
+            _GENERAL,
+            dropout=0.05,
+            feature_dropout=0.0,
+            inherit_decoder=True,
+            stages=(
+                replace(
+                    _BROAD,
+                    epochs=5,
+                    views=16,
+                    captions=2,
+                    captions_per_row=2,
+                    learning_rate=2e-3,
+                    muon_rate=2e-3,
+                    weight_decay=0.02,
+                    encoder_rate=1e-3,
+                    encoder_muon=True,
+                ),
+                replace(_NAMING, epochs=2, views=1, shares=Shares(taught=0.15, retrieved=0)),
+            ),
+        ),
     },
+    summary=True,
 )
 EDGE_LARGE = replace(
     EDGE,
-    encoder=EncoderConfig("timm/vit_base_patch14_dinov2.lvd142m", size=168, grid=6),
-    recipes={"tuned": replace(TUNED, self_critical=8, self_critical_rate=7e-4)},
+    encoder=EncoderConfig(siglip.NAME, size=192, grid=6),
+    recipes={
+        "tuned": TUNED.staged(SELF_CRITICAL, epochs=8, learning_rate=7e-4),
+        "general": replace(
+            _GENERAL,
+            stages=(
+                replace(_BROAD, epochs=2),
+                replace(
+                    _BROAD, epochs=2, learning_rate=1.5e-3, muon_rate=1e-3, shares=Shares(retrieved=0.05)
+                ),
+                replace(_NAMING, epochs=2, shares=Shares(retrieved=0.1)),
+            ),
+        ),
+    },
 )

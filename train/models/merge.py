@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from train.loop.recipe import TUNED, Recipe
+from train.loop.recipe import TUNED, Recipe, Stage
 from train.models.contract import Decoder, Design, Memory, Sizes, State, Step
 from train.models.encoders import EncoderConfig
 from train.models.layers import Dropout, Features, Lstm, embedding
@@ -44,14 +44,13 @@ MERGE = Design(
     hidden=512,
     recipes={
         "published": Recipe(
+            (Stage(epochs=20, patience=None),),
             min_count=10,
             delete_rare=True,
             delete_numbers=True,
             embedding="glove",
             feature_dropout=0.4,
-            epochs=20,
-            patience=None,
         ),
-        "tuned": replace(TUNED, views=1, feature_dropout=0.4),
+        "tuned": replace(TUNED.staged(views=1), feature_dropout=0.4),
     },
 )

@@ -12,6 +12,7 @@ from runtime.vocabulary import Vocabulary
 from train.models import DESIGNS
 from train.models.contract import Decoder, Sizes
 from train.models.encoders import Encoder, EncoderConfig
+from train.models.rehearsal_set import RehearsalSet
 
 PROTOTYPES = 64
 
@@ -27,6 +28,8 @@ class ModelConfig:
     feature_dropout: float = 0.0
     max_steps: int = 24
     length_penalty: float = 0.0
+    summary: bool = False  # see `Sizes`
+    unsure_below: float | None = None  # None until a confidence that is about the subject has been fitted
 
 
 class Confidence(nn.Module):
@@ -75,9 +78,12 @@ class Model(nn.Module):
             config.dropout,
             config.feature_dropout,
             config.normalise,
+            config.summary,
+            self.encoder.regions > config.encoder.grid**2,
         )
         self.decoders: list[Decoder] = nn.ModuleList(design.decoder(sizes) for _ in self.reversed)  # type: ignore[assignment]
         self.confidence = Confidence(self.encoder.channels)
+        self.rehearsal: RehearsalSet | None = None
         self.eval()
 
     def train(self, mode: bool = True) -> "Model":
@@ -108,4 +114,6 @@ class Model(nn.Module):
     def phrasing(self) -> Phrasing:
         weights = self.confidence.evidence_weights.tolist()
         grid, sentinel = self.config.encoder.grid, self.decoders[0].sentinel
-        return Phrasing(self.vocabulary, self.config.length_penalty, weights, grid, sentinel)
+        return Phrasing(
+            self.vocabulary, self.config.length_penalty, weights, grid, sentinel, self.config.unsure_below
+        )

@@ -23,8 +23,8 @@ class Beams(NamedTuple):
 class Masks(nn.Module):
     """Added to logits, the mask for a token leaves only what may follow it.
 
-    That is never the unknown or start token, and no caption is empty. After the stop word comes only the stop
-    word, with a probability of one, which is how an ended beam keeps its score.
+    That is never the unknown or start token, and no caption is empty or stops after a dangling word. After the stop
+    word comes only the stop word, with a probability of one, which is how an ended beam keeps its score.
     """
 
     kinds: Tensor
@@ -34,7 +34,7 @@ class Masks(nn.Module):
         super().__init__()
         word, first, ended = range(3)
         kinds, rows = torch.full((len(vocabulary),), word), torch.zeros(3, len(vocabulary))
-        kinds[vocabulary.start], kinds[STOP] = first, ended
+        kinds[[vocabulary.start, *vocabulary.dangling]], kinds[STOP] = first, ended
         rows[:, [vocabulary.unknown, vocabulary.start]] = rows[first, STOP] = rows[ended, STOP + 1 :] = NEVER
         self.register_buffer("kinds", kinds)
         self.register_buffer("rows", rows)

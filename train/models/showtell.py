@@ -1,10 +1,8 @@
 """Vinyals et al. 2015, "Show and Tell": the image is the LSTM's first input, and is fed only once."""
 
-from dataclasses import replace
-
 from torch import Tensor, nn
 
-from train.loop.recipe import TUNED, Recipe
+from train.loop.recipe import SELF_CRITICAL, TUNED, Recipe
 from train.models.contract import Decoder, Design, Memory, Sizes, State, Step
 from train.models.encoders import EncoderConfig
 from train.models.layers import Dropout, Features, Lstm, embedding
@@ -45,6 +43,6 @@ SHOWTELL = Design(
     hidden=500,
     recipes={
         "published": Recipe(count_all_splits=True, delete_rare=True),
-        "tuned": replace(TUNED, views=6, self_critical=5),
+        "tuned": TUNED.staged(views=6).staged(SELF_CRITICAL, epochs=5),
     },
 )

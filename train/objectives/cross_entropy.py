@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from train.inputs.batches import IGNORED, Batch
-from train.models.contract import forced
+from train.inputs.batches import Batch, Targets
+from train.models.contract import Decoder, forced
 from train.models.model import Model
 from train.objectives.distillation import Distillation
 
@@ -44,6 +44,13 @@ def cross_entropy(
         return _CrossEntropy.apply(logits, targets, weights, smoothing, soft)
 
 
+def forced_loss(
+    decoder: Decoder, features: Tensor, targets: Targets, smoothing: float = 0.0, soft: Tensor | None = None
+) -> Tensor:
+    logits = decoder.head(forced(decoder, features, targets.inputs).flatten(0, 2)[targets.used])
+    return cross_entropy(logits, targets.words, targets.weights / len(logits), smoothing, soft)
+
+
 class WordLoss(nn.Module):
     """Cross-entropy per word, summed over the decoders."""
 
@@ -51,21 +58,13 @@ class WordLoss(nn.Module):
         super().__init__()
         self.smoothing, self.distillation = smoothing, distillation
 
-    def forward(self, model: Model, batch: Batch, features: Tensor) -> tuple[Tensor, float]:
+    def forward(self, model: Model, batch: Batch, features: Tensor) -> tuple[Tensor, Tensor]:
         """The loss to differentiate, and the figure to report."""
-        total = features.new_zeros((), dtype=torch.float32)
-        lesson = torch.empty(0) if self.distillation is None else self.distillation.features(batch)
-        for decoder, reverse in zip(model.decoders, model.reversed, strict=True):
-            inputs, targets, weights = batch.tensors(model.vocabulary.start, reverse, features.device)
-            used = targets != IGNORED
-            logits = decoder.head(forced(decoder, features, inputs)[used])  # [words, vocabulary]
-            soft = (
-                None if self.distillation is None else self.distillation.words(lesson, inputs, used, reverse)
-            )
-            total = total + cross_entropy(
-                logits, targets[used], weights[used] / len(logits), self.smoothing, soft
-            )
-        figure = total.item()
-        if self.distillation is not None and features.requires_grad:
-            total = total + self.distillation.feature_loss(features, lesson)
+        total, teacher = features.new_zeros((), dtype=torch.float32), self.distillation
+        for decoder, reverse, targets in zip(model.decoders, model.reversed, batch.targets, strict=True):
+            soft = teacher and teacher.words.probabilities(batch.teacher, targets, reverse)  # type: ignore[arg-type]
+            total = total + forced_loss(decoder, features, targets, self.smoothing, soft)
+        figure = total.detach()
+        if teacher and features.requires_grad:
+            total = total + teacher.feature_loss(features, batch)
         return total, figure

@@ -1,0 +1,96 @@
+"""Several weighted data sets as one."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from runtime.errors import EdgecapError
+from train.datasets.dataset import Dataset
+from train.datasets.example import Example
+from train.datasets.identity import identities
+
+log = logging.getLogger("edgecap")
+POOL = "pool:"  # how the name of a teacher that retrieves sentences starts
+HELD_OUT = "05"  # identities below this, 2% of them, stay out of a later source that people did not caption
+
+
+@dataclass(frozen=True)
+class Source:
+    """A data set, and how many times an epoch shows each of its photos. At 0.5, epochs take turns at its halves."""
+
+    dataset: Dataset
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class Part:
+    """A source's place among a mixture's training examples."""
+
+    name: str
+    kind: str  # a field of `Shares`
+    weight: float
+    rows: range
+
+
+@dataclass(frozen=True)
+class Mixture:
+    train: tuple[Example, ...]
+    parts: tuple[Part, ...]
+    val: tuple[Example, ...]  # the first source's: it chooses epochs, and gives the scores
+    held_out: tuple[Example, ...]  # the other sources' validation photos, for the confidence
+    first: Dataset
+
+    def draw(self, shares: Mapping[str, float], epoch: int, seed: int) -> np.ndarray:
+        """The rows of one epoch. Shares only weigh the kinds against each other: a lone kind is taken whole."""
+        most = max(shares[part.kind] for part in self.parts)
+        drawn = []
+        for index, part in enumerate(self.parts):
+            weight = part.weight * (shares[part.kind] / most if most else 1)
+            count = int(np.ceil(weight * len(part.rows)))
+            order = np.random.default_rng([seed, index]).permutation(part.rows)
+            drawn.append(order.take(np.arange(epoch * count, (epoch + 1) * count), mode="wrap"))
+        return np.sort(np.concatenate(drawn))
+
+
+def kind_of(examples: Sequence[Example]) -> str:
+    example = examples[0]
+    if not example.captions:
+        return "taught"
+    if sum(one.teacher is None for one in examples) * 2 > len(examples):
+        return "people"
+    return "retrieved" if all((one.teacher or "").startswith(POOL) for one in examples) else "labelled"
+
+
+def mix(sources: Sequence[Source]) -> Mixture:
+    """No photo that any source holds out is trained on."""
+    datasets = [sources[0].dataset.for_training(), *(_later(source.dataset) for source in sources[1:])]
+    held = set(identities([e for data in datasets for e in data.val + data.test])) if sources[1:] else set()
+    train: list[Example] = []
+    parts = []
+    for source, data in zip(sources, datasets, strict=True):
+        kept = list(data.train)
+        if held:
+            kept = [one for one, identity in zip(kept, identities(kept), strict=True) if identity not in held]
+        if not kept:
+            raise EdgecapError(f"every photo of {data.source} is held out by another source; leave it out")
+        if leaked := len(data.train) - len(kept):
+            log.info("Left out %d photos of %s, which another source holds out", leaked, data.source)
+        rows = range(len(train), len(train) + len(kept))
+        parts.append(Part(data.source.name, kind_of(kept), source.weight, rows))
+        train += kept
+    held_out = tuple(example for data in datasets[1:] for example in data.val)
+    return Mixture(tuple(train), tuple(parts), datasets[0].val, held_out, datasets[0])
+
+
+def _later(dataset: Dataset) -> Dataset:
+    """Scores against a model's captions are worth little, so nearly all such photos are trained on."""
+    everything = dataset.split("all")
+    if kind_of(everything) == "people":
+        return dataset.for_training()
+    out = [identity < HELD_OUT for identity in identities(everything)]
+    train, val = (
+        tuple(e for e, o in zip(everything, out, strict=True) if o == side) for side in (False, True)
+    )
+    return replace(dataset, train=train, val=val, test=())

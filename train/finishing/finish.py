@@ -1,0 +1,64 @@
+"""Everything that follows the last epoch."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from train.evaluation.scoring import ScoredSplit
+from train.finishing.confidence import ENOUGH, fit_confidence, make_familiar
+from train.finishing.penalty import choose_penalty
+from train.finishing.shortlist import MOST_IMAGES, find_shortlist
+from train.inputs.features import FeatureCache
+from train.loop.stages import Material
+from train.metrics import Scores
+from train.models.model import Model
+from train.models.rehearsal_set import RehearsalSet
+
+log = logging.getLogger("edgecap")
+MOST_HELD_OUT = 1500  # photos of the later sources
+
+
+def finish(model: Model, material: Material, source: Model | None) -> tuple[Scores, list[int] | None]:
+    """Complete `model`, which was fine-tuned from `source`. Gives its validation scores and its shortlist."""
+    mixture, recipe = material.mixture, material.corpus.recipe
+    validation = ScoredSplit(model, mixture.val)
+    # The last epochs' photos, whose features are at hand.
+    stage, epochs = recipe.stages[-1], sum(stage.epochs for stage in recipe.stages)
+    rows = np.unique(np.concatenate([material.drawn(stage, epochs - 1 - n) for n in range(stage.epochs)]))
+    rows = np.random.default_rng(0).permutation(rows)[:MOST_IMAGES]
+    seen = FeatureCache(model.encoder, exact=False).features(
+        [e.path for e in mixture.train], 0, rows.tolist()
+    )
+    model.rehearsal = _rehearsal_set(model, torch.cat(list(seen.sample(_room(model)))), material.source)
+
+    if few := len(validation.examples) < ENOUGH:
+        result = "stay those of the --init model" if source else "are rough"
+        log.warning(
+            "With under %d validation images, scores mean little; the confidence and length penalty %s",
+            ENOUGH,
+            result,
+        )
+    if few and source:
+        make_familiar(model, seen, [example.path for example in validation.examples], material.source)
+        return validation.score(validation.captions()), None
+    penalty, scores = choose_penalty(model, validation, recipe.length_penalties)
+    model.config = replace(model.config, length_penalty=penalty)
+    others = [mixture.held_out[row] for row in np.random.default_rng(0).permutation(len(mixture.held_out))]
+    splits = [validation, *([ScoredSplit(model, others[:MOST_HELD_OUT], exact=False)] if others else [])]
+    fit_confidence(model, splits, seen)
+    # A model made with --init also knows photos that this data does not show.
+    return scores, None if few or source else find_shortlist(model, seen, validation)
+
+
+def _room(model: Model) -> int:
+    return RehearsalSet.room(model.encoder.regions, model.encoder.channels)
+
+
+def _rehearsal_set(model: Model, features: torch.Tensor, source: Model | None) -> RehearsalSet:
+    """After fine-tuning, up to a quarter of the set goes to the new photos."""
+    if source is None or (old := source.rehearsal) is None:
+        return RehearsalSet.of(features)
+    codes = torch.cat([old.encode(features[: _room(model) // 4].cpu()), old.codes])
+    return RehearsalSet(codes[: _room(model)], old.centroids)

@@ -1,0 +1,99 @@
+"""A teacher that writes nothing: it gives each photo the nearest of a pool's sentences, by SigLIP2."""
+
+import json
+import lzma
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from runtime.errors import EdgecapError, ImageError
+from runtime.images import prepare
+from train import hardware
+from train.datasets.sources import POOL
+from train.inputs.features import FeatureCache
+from train.labelling.pool_embeddings import embed_pool
+from train.models.edge import EDGE_LARGE
+from train.models.encoders import Encoder
+
+GROUPS = 8  # nearest to a photo, whose sentences are then ranked
+SENTENCES = 10  # that a photo is given
+CENTRALITY = 0.1  # the weight of agreeing with the other candidates, beside nearness to the photo
+LARGEST_GROUP = 8
+
+
+class Pool:
+    """`files` have a sentence a line, or JSON lines whose `captions` each describe one scene; `.xz` is unpacked.
+
+    The photos' features are those that `edge-large` trains on, and are cached for it.
+    """
+
+    batch_size = 512
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self.name = POOL + "+".join(file.name.partition(".")[0] for file in files)
+        groups = [_read(file) for file in files]
+        by_file = [[text for group in found for text in group] for found in groups]
+        self.sentences = [text for texts in by_file for text in texts]
+        encoder = Encoder(EDGE_LARGE.encoder.pinned()).to(hardware.device())
+        self.cache = FeatureCache(encoder, exact=False)
+        self.embeddings = embed_pool(encoder.config.name, encoder.channels, by_file)
+        self.sizes = torch.tensor([len(group) for found in groups for group in found])
+        self.starts = self.sizes.cumsum(0) - self.sizes
+        # Several people's sentences describe a scene better than any one of them.
+        rows = torch.arange(len(self.sentences))
+        self.groups = functional.normalize(functional.embedding_bag(rows, self.embeddings, self.starts))
+
+    def captions(self, photos: Sequence[Path]) -> list[list[str]]:
+        features = self.cache.features(photos)
+        if not features.readable.all():
+            prepare(photos[int(features.readable.argmin())], 8)  # for the cause
+            raise ImageError("cannot read the image")
+        images = functional.normalize(features.stored(np.arange(len(photos)))[:, -1].float())
+        return [[self.sentences[row] for row in rows] for rows in self.nearest(images)]
+
+    def nearest(self, images: Tensor) -> list[list[int]]:
+        """The sentences for each of these unit vectors, best first."""
+        likeness = images.to(self.groups) @ self.groups.T
+        chosen = []
+        for image, groups in zip(
+            images, likeness.float().topk(min(GROUPS, len(self.groups))).indices, strict=True
+        ):
+            starts, sizes = self.starts[groups].tolist(), self.sizes[groups].tolist()
+            rows = torch.tensor(
+                [start + n for start, size in zip(starts, sizes, strict=True) for n in range(size)]
+            )
+            candidates = self.embeddings[rows].float()
+            scores = candidates @ (image + CENTRALITY * functional.normalize(candidates.mean(0), dim=0))
+            chosen.append(rows[scores.argsort(descending=True)[:SENTENCES]].tolist())
+        return chosen
+
+
+def _read(file: Path) -> list[list[str]]:
+    """Groups of sentences."""
+    groups, records = [], ".jsonl" in file.suffixes
+    try:
+        with (lzma.open if file.suffix == ".xz" else open)(file, "rt", encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, 1):
+                texts = _captions_in(line, f"{file}, line {number}") if records and line.strip() else [line]
+                if group := [" ".join(text.split()) for text in texts if text.strip()]:
+                    groups.append(group[:LARGEST_GROUP])
+    except (UnicodeError, lzma.LZMAError, EOFError) as error:
+        raise EdgecapError(f"{file} is not UTF-8 text, or is cut short: {error}") from error
+    if not groups:
+        raise EdgecapError(f"{file} has no sentences")
+    return groups
+
+
+def _captions_in(line: str, place: str) -> list[str]:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        record = None
+    texts = record.get("captions") if isinstance(record, dict) else None
+    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        raise EdgecapError(f'{place}: expected a record such as {{"captions": ["A dog runs."]}}')
+    return texts
