@@ -16,12 +16,15 @@ from train import hardware
 from train.datasets.sources import POOL
 from train.inputs.features import FeatureCache
 from train.labelling.pool_embeddings import embed_pool
+from train.metrics.ngrams import spans
 from train.models.edge import EDGE_LARGE
 from train.models.encoders import Encoder
 
-GROUPS = 8  # nearest to a photo, whose sentences are then ranked
+GROUPS = 32  # nearest to a photo, whose sentences are then ranked
 SENTENCES = 10  # that a photo is given
-CENTRALITY = 0.1  # the weight of agreeing with the other candidates, beside nearness to the photo
+CENTRALITY = 0.3  # the weight of agreeing with the other candidates, beside nearness to the photo
+TEMPERATURE = 0.015  # of the groups' weights in that
+MARGIN = 0.06  # by which a sentence's score may trail the best one's
 LARGEST_GROUP = 8
 
 
@@ -41,6 +44,8 @@ class Pool:
         encoder = Encoder(EDGE_LARGE.encoder.pinned()).to(hardware.device())
         self.cache = FeatureCache(encoder, exact=False)
         self.embeddings = embed_pool(encoder.config.name, encoder.channels, by_file)
+        # Without what all sentences share, none is near every photo.
+        self.embeddings = functional.normalize(self.embeddings.sub_(self.embeddings.mean(0)))
         self.sizes = torch.tensor([len(group) for found in groups for group in found])
         self.starts = self.sizes.cumsum(0) - self.sizes
         # Several people's sentences describe a scene better than any one of them.
@@ -56,19 +61,22 @@ class Pool:
         return [[self.sentences[row] for row in rows] for rows in self.nearest(images)]
 
     def nearest(self, images: Tensor) -> list[list[int]]:
-        """The sentences for each of these unit vectors, best first."""
-        likeness = images.to(self.groups) @ self.groups.T
+        """The sentences for each of these unit vectors, best first.
+
+        A sentence must be near the photo, and say what the nearest groups say. Where one group is much nearer than
+        the rest, as for a subject that the pool has once, it has the say, and the photo gets few sentences.
+        """
+        nearest = (images.to(self.groups) @ self.groups.T).float().topk(min(GROUPS, len(self.groups)))
         chosen = []
-        for image, groups in zip(
-            images, likeness.float().topk(min(GROUPS, len(self.groups))).indices, strict=True
-        ):
-            starts, sizes = self.starts[groups].tolist(), self.sizes[groups].tolist()
-            rows = torch.tensor(
-                [start + n for start, size in zip(starts, sizes, strict=True) for n in range(size)]
+        for image, likeness, groups in zip(images, *nearest, strict=True):
+            agreed = functional.normalize(
+                (likeness / TEMPERATURE).softmax(0) @ self.groups[groups].float(), dim=0
             )
-            candidates = self.embeddings[rows].float()
-            scores = candidates @ (image + CENTRALITY * functional.normalize(candidates.mean(0), dim=0))
-            chosen.append(rows[scores.argsort(descending=True)[:SENTENCES]].tolist())
+            rows = torch.from_numpy(spans(self.starts[groups].numpy(), self.sizes[groups].numpy()))
+            best = (self.embeddings[rows].float() @ (image + CENTRALITY * agreed)).topk(
+                min(SENTENCES, len(rows))
+            )
+            chosen.append(rows[best.indices[best.values >= best.values[0] - MARGIN]].tolist())
         return chosen
 
 

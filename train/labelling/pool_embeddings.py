@@ -1,6 +1,6 @@
 """SigLIP2's embeddings of a pool's sentences.
 
-Its text tower takes 20 ms a sentence, which is two hours for COCO's. So it reads a sample that covers the pool's
+Its text tower takes 25 ms a sentence, which is nearly two hours for COCO's. So it reads a sample that covers the pool's
 words, and a bag-of-words network fitted to that sample embeds the others.
 """
 
@@ -75,8 +75,9 @@ def _exact(name: str, sentences: Sequence[str], shards: Shards) -> Tensor:
 
 class _TextTower:
     def __init__(self, name: str) -> None:
-        from transformers import AutoTokenizer, SiglipTextModel
+        from transformers import AutoTokenizer, SiglipTextModel, logging
 
+        logging.set_verbosity_error()  # or it lists every weight of the image tower as unexpected
         try:
             self.tokenizer, model = AutoTokenizer.from_pretrained(name), SiglipTextModel.from_pretrained(name)
         except OSError as error:
