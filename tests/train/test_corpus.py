@@ -52,3 +52,10 @@ def test_captions_without_words_end_the_command_with_one_line(tmp_path):
     result = CliRunner().invoke(main, ["--data", str(corpus(tmp_path, [("a.jpg", "train", "...")]))])
     assert result.exit_code == 1
     assert "hold no words" in result.output
+
+
+def test_terminal_escapes_in_a_caption_are_spelt_out(tmp_path):
+    write(photos(tmp_path, "a.jpg") / "a.txt", "a \x1b]0;title\x07dog \x9b2J")
+    printed = CliRunner().invoke(main, ["--data", str(tmp_path)], color=True).stdout
+    assert r"a \x1b]0;title\x07dog \x9b2J" in printed
+    assert not set(printed) & set("\x1b\x07\x9b")

@@ -296,7 +296,7 @@ def test_glove_vectors_are_read_as_saved_and_stay_frozen(shapes, tmp_path):
     rows = [model.vocabulary.ids[word] for word in ("ball", "red")]
     assert model.decoders[0].embed.weight[rows].tolist() == [[1, 2, 3], [-1, 0.5, 2]]
     glove.write_text("ball 1 2 3\nred 1 2\n")
-    with pytest.raises(EdgecapError, match="is not GloVe's"):
+    with pytest.raises(EdgecapError, match="line 2 is not a word and 3 numbers"):
         glove_table(glove, model.vocabulary)
 
 

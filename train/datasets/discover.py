@@ -1,6 +1,5 @@
 """Telling which files hold captions, and in which format."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from train.datasets.annotations import Annotations, NotAnnotationsError
 from train.datasets.documents import read_json, read_json_lines
 from train.datasets.lines import read_descriptions, read_tokens
 from train.datasets.names import fold, split_of_file, without_image_suffix
-from train.datasets.photos import walk
+from train.datasets.photos import is_readable, walk
 from train.datasets.tables import no_header, read_table
 from train.datasets.text import kind_of, read_lines, read_text
 
@@ -72,13 +71,15 @@ def discover(source: Path, images: Path | None) -> Contents:
     }
     annotations, split_lists, sidecars, orphans, unread, misread = [], [], [], [], [], None
     for parts in files:
-        if has_image_suffix(parts[-1]) or kind_of(parts[-1]) not in ANNOTATION_SUFFIXES:
+        if has_image_suffix(parts[-1]):
             continue
-        path = source.joinpath(*parts)
+        path, kind = source.joinpath(*parts), kind_of(parts[-1])
         is_text = path.suffix.lower() == ".txt"
-        if not (path.is_file() and os.access(path, os.R_OK)):
+        if not is_readable(path):
             unread.append(f"{path} is a pipe, a broken link or closed to you; mend it, or move it away")
-            misread = misread or unread[-1]
+            misread = misread or (unread[-1] if kind in ANNOTATION_SUFFIXES else None)
+        elif kind not in ANNOTATION_SUFFIXES:
+            continue
         elif is_text and (() if images else parts[:-1], fold(path.stem)) in photos:
             sidecars.append(path)
         elif _is_split_list(path):
@@ -91,7 +92,7 @@ def discover(source: Path, images: Path | None) -> Contents:
                 if expected and not isinstance(error, NotAnnotationsError):
                     raise
                 unread.append(str(error))
-                if expected or kind_of(path.name) in (*TABLES, ".jsonl"):
+                if expected or kind in (*TABLES, ".jsonl"):
                     misread = misread or str(error)
                 continue
             # Any prose reads as descriptions, so that format is believed only under a telling name.

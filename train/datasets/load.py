@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from runtime.errors import EdgecapError
+from runtime.images import has_image_suffix
 from train.datasets.annotations import Record
 from train.datasets.dataset import SPLITS, Dataset
 from train.datasets.discover import Contents, discover
@@ -16,7 +17,7 @@ from train.datasets.example import Example
 from train.datasets.holdout import hold_out, without_leaks
 from train.datasets.lines import read_sidecars
 from train.datasets.matching import Match, MatchedFile, Matcher
-from train.datasets.photos import PhotoFolder
+from train.datasets.photos import is_readable, walk
 from train.datasets.precedence import ACCEPTING, by_precedence, without_drafts
 from train.datasets.splits import with_splits
 
@@ -73,14 +74,13 @@ def load_photos(path: Path | str) -> Dataset:
     if not source.is_dir():
         raise EdgecapError(f"{path} is not a folder; pass a folder of photos")
     usable, unreadable = [], []
-    for parts in PhotoFolder(source).photos:
-        photo = source.joinpath(*parts)
-        record = Record("/".join(parts), (), str(source))
-        if photo.is_file() and os.access(photo, os.R_OK):
-            usable.append((Match(record, photo, None, None), photo, ()))
-        else:
+    for parts in walk(source):
+        file, record = source.joinpath(*parts), Record("/".join(parts), (), str(source))
+        if not is_readable(file):
             unreadable.append(record)
-    _report("Images skipped because their file cannot be read", unreadable)
+        elif has_image_suffix(file.name):
+            usable.append((Match(record, file, None, None), file, ()))
+    _report("Files and folders skipped because they cannot be read", unreadable)
     if not usable:
         raise EdgecapError(f"no photos in {source}; pass a folder of photos")
     return Dataset("photos", source, examples_by_split(usable)[None])

@@ -14,9 +14,12 @@ from train.datasets.names import split_of_folders
 
 
 def walk(root: Path) -> Iterator[Parts]:
-    """Each visible file's path below `root`, in a fixed order. A linked folder is entered once."""
-    entered = set()
-    for folder, children, files in os.walk(root, followlinks=True):
+    """Each visible file's path below `root`, in a fixed order. A linked folder is entered once.
+
+    A folder that cannot be listed is given as a file.
+    """
+    entered, closed = set(), list[OSError]()
+    for folder, children, files in os.walk(root, onerror=closed.append, followlinks=True):
         real = os.path.realpath(folder)
         if real in entered:
             children.clear()
@@ -25,6 +28,11 @@ def walk(root: Path) -> Iterator[Parts]:
         children[:] = sorted(child for child in children if not child.startswith((".", *SYSTEM_FOLDERS)))
         parts = Path(folder).relative_to(root).parts
         yield from ((*parts, name) for name in sorted(files) if not name.startswith("."))
+    yield from (Path(error.filename).relative_to(root).parts or (".",) for error in closed)
+
+
+def is_readable(path: Path) -> bool:
+    return os.path.isfile(path) and os.access(path, os.R_OK)
 
 
 class PhotoFolder:

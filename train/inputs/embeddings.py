@@ -8,6 +8,7 @@ from torch import Tensor
 
 from runtime.errors import EdgecapError
 from runtime.vocabulary import Vocabulary
+from train.datasets.word_vectors import read_word_vectors
 
 log = logging.getLogger("edgecap")
 BERT = "google-bert/bert-base-uncased"
@@ -15,23 +16,11 @@ BERT = "google-bert/bert-base-uncased"
 
 def glove_table(file: Path, vocabulary: Vocabulary) -> Tensor:
     """A word that the file lacks gets a small random vector, so that it can still be told from the others."""
-    vectors: dict[int, list[float]] = {}
-    try:
-        with file.open(encoding="utf-8-sig") as lines:
-            for line in lines:
-                word, *rest = line.split(maxsplit=1) or [""]
-                if word in vocabulary.ids and rest:
-                    vectors.setdefault(vocabulary.ids[word], [float(value) for value in rest[0].split()])
-        found = torch.tensor(list(vectors.values()))
-    except ValueError as error:
-        raise EdgecapError(
-            f"{file} is not GloVe's UTF-8 text, a word and its numbers per line: {error}"
-        ) from error
-    if not vectors or not found.isfinite().all():
-        raise EdgecapError(f"{file} has no usable vectors for the captions' words; is it a GloVe text file?")
-    log.info("GloVe has %d of the %d words", len(vectors), len(vocabulary.ids))
+    vectors = read_word_vectors(file, vocabulary.ids)
+    found = torch.stack([torch.from_numpy(vector) for vector in vectors.values()])
+    log.info("%s has %d of the %d words", file.name, len(vectors), len(vocabulary.ids))
     table = 0.1 * torch.randn(len(vocabulary), found.shape[1])
-    table[list(vectors)] = found
+    table[[vocabulary.ids[word] for word in vectors]] = found
     return table
 
 

@@ -81,8 +81,27 @@ def test_a_captioning_run_is_read_back_without_its_failures(tmp_path, monkeypatc
         ("a.json", '[{"image_id": "a.jpg", "caption": "a model wrote this"}]', "lacks an image"),
         ("a.json", '{"images": [{"id": 1}], "annotations": [{"caption": "x"}]}', "without 'file_name'"),
         ("a.json", coco({"a.jpg": ["x"], "b.jpg": ["y"]}).replace("2", "1"), "id 1 to two images"),
+        ("a.json", '[{"image": "a.jpg", "image": "b.jpg", "caption": "x"}]', "the key 'image' twice"),
+        ("a.json", '[{"image": null, "caption": "x"}]', "record 1 lacks an image"),
+        ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.jsonl", '{"path": "a.jpg", "caption": %s}' % ("1" * 5000), "line 1.* (digits|not text)"),
     ],
+    ids=lambda value: value[:50],
 )
 def test_damaged_json_is_refused_with_its_cause(tmp_path, name, text, message):
     with pytest.raises(EdgecapError, match=message):
         load_dataset(write(photos(tmp_path, "a.jpg", "b.jpg") / name, text))
+
+
+def test_a_repeated_key_keeps_every_caption(tmp_path):
+    text = '{"a.jpg": "one", "b.jpg": "kids", "a.jpg": ["two", "three"]}'
+    dataset = load_dataset(write(photos(tmp_path, "a.jpg", "b.jpg") / "mine.json", text))
+    assert captions_of(dataset) == {"a.jpg": ["one", "two", "three"], "b.jpg": ["kids"]}
+
+
+def test_half_an_emoji_is_dropped_and_named(tmp_path, caplog):
+    text = json.dumps([{"image": "a.jpg", "caption": "a 🐕 runs \ud83d"}])
+    assert captions_of(load_dataset(write(photos(tmp_path, "a.jpg") / "a.json", text))) == {
+        "a.jpg": ["a 🐕 runs"]
+    }
+    assert "record 1: half of a character" in caplog.text

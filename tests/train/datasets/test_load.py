@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -38,7 +39,7 @@ def test_missing_images_are_counted_and_most_missing_is_an_error(tmp_path, caplo
     captioned(tmp_path, ["a.jpg", "b.jpg", "c.jpg"])
     (tmp_path / "a.jpg").unlink()
     assert set(captions_of(load_dataset(tmp_path))) == {"b.jpg", "c.jpg"}
-    assert "file is missing: 1, such as 'a.jpg'" in caplog.text
+    assert f"file is missing: 1, such as 'a.jpg' ({tmp_path / 'captions.csv'} line 2)" in caplog.text
     (tmp_path / "b.jpg").unlink()
     with pytest.raises(EdgecapError, match=r"2 of the 3 images .* --images"):
         load_dataset(tmp_path)
@@ -140,3 +141,54 @@ def test_notes_in_another_encoding_beside_the_captions_are_no_obstacle(tmp_path)
     (tmp_path / "captions.csv").write_text("image,caption\na.jpg,a dog\n")
     (tmp_path / "training notes.txt").write_bytes("caf\xe9 photos first".encode("cp1252"))
     assert [example.id for example in load_dataset(tmp_path / "captions.csv").split("all")] == ["a.jpg"]
+
+
+@pytest.mark.parametrize(
+    "line", ['a.jpg#0\t"A ""big"" dog"', '"a.jpg#0"\t"A ""big"" dog"', 'a.jpg#0,A "big" dog']
+)
+def test_a_token_file_saved_by_a_spreadsheet_loses_its_quotes(tmp_path, line):
+    write(photos(tmp_path, "a.jpg") / "captions.token", line)
+    assert captions_of(load_dataset(tmp_path)) == {"a.jpg": ['A "big" dog']}
+
+
+@pytest.mark.parametrize("line", ["a.jpg#1\tA dog\ten", "a.jpg#1,A dog,en"])
+def test_a_token_file_with_another_column_names_its_line(tmp_path, line):
+    write(photos(tmp_path, "a.jpg") / "captions.token", f"a.jpg#0\tA dog\n\n{line}")
+    with pytest.raises(EdgecapError, match="line 3 has more than a name and a caption"):
+        load_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["more.csv", "train.txt", "b.txt"])
+@pytest.mark.parametrize("make", [os.mkfifo, lambda path: os.symlink("gone", path)], ids=["pipe", "link"])
+def test_a_pipe_or_a_broken_link_is_named_and_the_rest_loads(tmp_path, caplog, make, name):
+    make(photos(captioned(tmp_path, ["a.jpg"]), "b.jpg") / name)
+    assert captions_of(load_dataset(tmp_path)) == {"a.jpg": ["about a.jpg"]}
+    assert f"{name} is a pipe, a broken link" in caplog.text
+
+
+def test_a_closed_photo_or_folder_is_named_and_the_rest_loads(tmp_path, caplog, monkeypatch):
+    captioned(captioned(tmp_path, ["a.jpg", "closed.jpg"]) / "closed", ["b.jpg"])
+    access, scandir = os.access, os.scandir
+
+    def listing(path):
+        if os.path.basename(path) == "closed":
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(
+        os, "access", lambda path, mode: "closed" not in Path(path).name and access(path, mode)
+    )
+    monkeypatch.setattr(os, "scandir", listing)
+    assert captions_of(load_dataset(tmp_path)) == {"a.jpg": ["about a.jpg"]}
+    assert "cannot be read: 1, such as 'closed.jpg'" in caplog.text
+    assert f"{tmp_path / 'closed'} is a pipe, a broken link or closed to you" in caplog.text
+
+
+def test_folders_that_each_hold_the_same_name_are_kept_apart(tmp_path):
+    names = [f"{number}/front.jpg" for number in range(4)]
+    photos(tmp_path / "houses", *names)
+    write(tmp_path / "captions.csv", "image,caption\n" + "".join(f"{name},about {name}\n" for name in names))
+    write(tmp_path / "test.txt", "houses/2/front.jpg\ngone/front.jpg")
+    dataset = load_dataset(tmp_path)
+    assert captions_of(dataset) == {name: [f"about {name}"] for name in names}
+    assert ids(dataset.test) == ["2/front.jpg"]

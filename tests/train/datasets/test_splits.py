@@ -1,8 +1,11 @@
 import pytest
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from runtime.errors import EdgecapError
+from tests.pictures import picture
 from tests.train.datasets.layouts import captioned, ids, photos, table, write
-from train.datasets import SPLITS, load_dataset
+from train.datasets import SPLITS, identities, identity, load_dataset
 
 
 def numbered(count):
@@ -89,3 +92,44 @@ def test_folders_are_splits_only_if_every_image_is_in_one(tmp_path):
     assert sides(split) == {"1.jpg": "train", "2.jpg": "test", "3.jpg": "test"}
     vehicles = load_dataset(captioned(tmp_path / "b", ["train/1.jpg", "bus/2.jpg", "car/3.jpg"]))
     assert sorted(sides(vehicles).values()) == sorted(SPLITS)
+
+
+def tagged(path):
+    """The same picture, as a program that writes tags leaves it."""
+    if path.suffix == ".jpg":
+        content = path.read_bytes()
+        path.write_bytes(content[:2] + b"\xff\xfe\x00\x07a dog" + content[2:] + b"trailer")
+    else:
+        (tags := PngInfo()).add_text("Title", "a dog")
+        Image.open(path).copy().save(path, pnginfo=tags)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_writing_tags_into_photos_moves_none(tmp_path, suffix):
+    captioned(tmp_path, names := [f"{number}.{suffix}" for number in range(30)])
+    for number, name in enumerate(names):
+        Image.fromarray(picture(number)[0]).save(tmp_path / name)
+    before = load_dataset(tmp_path)
+    assert len(set(identities(before.split("all")))) == 30
+    for name in names:
+        tagged(tmp_path / name)
+    assert sides(load_dataset(tmp_path)) == sides(before)
+
+
+def test_a_copy_of_a_held_out_photo_is_taken_out_and_counted(tmp_path, caplog):
+    rows = {"a.jpg": "train", "b.jpg": "train", "c.jpg": "val", "d.jpg": "val", "t.jpg": "test"}
+    with_splits(tmp_path, list(rows.items()))
+    for name in ("b.jpg", "d.jpg", "t.jpg"):
+        Image.fromarray(picture(0)[0]).save(tmp_path / name)
+    tagged(tmp_path / "t.jpg")
+    assert sides(load_dataset(tmp_path)) == {"a.jpg": "train", "c.jpg": "val", "t.jpg": "test"}
+    assert "taken out of train because a held-out split has the same photo: 1, such as 'b.jpg'" in caplog.text
+
+
+def test_a_photo_is_read_once_until_it_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(identity, "SETTLED_NS", 0)
+    path, read, original = write(tmp_path / "a.jpg", "one"), [], identity._read
+    monkeypatch.setattr(identity, "_read", lambda path: read.append(path) or original(path))
+    first = identity.digests([path])
+    assert (identity.digests([path]), read) == (first, [path])
+    assert identity.digests([write(path, "another")]) != first

@@ -20,6 +20,11 @@ SAVED_OTHERWISE = {
     "unquoted comma": CLEAN.replace('"', ""),
     "two columns": 'id,caption 1,caption 2,image\n1,"A dog, running",NA,007.jpg\n2,Ein großer Hund,,b.jpg',
     "lists in cells": 'raw,filename\n"[""A dog, running"", ""NA""]",007.jpg\n"[""Ein großer Hund""]",b.jpg',
+    "python lists": "image,caption\n007.jpg,\"['A dog, running', 'NA']\"\nb.jpg,['Ein großer Hund']",
+    "numpy lists": "image,caption\n007.jpg,\"['A dog, running'\n 'NA']\"\nb.jpg,['Ein großer Hund']\nb.jpg,[]",
+    "caption #": CLEAN.replace("image,", "image,Caption #,").replace("jpg,", "jpg,first,"),
+    "numbered captions": CLEAN.replace("image,", "image,Caption 0,").replace("jpg,", "jpg,1,"),
+    "a delimiter after every row": CLEAN.replace("\n", ",,\n").replace("caption,,", "caption,notes"),
     "windows paths": CLEAN.replace("b.jpg", "C:\\old\\b.jpg"),
 }
 
@@ -43,7 +48,19 @@ def test_a_table_saved_another_way_gives_the_same_captions(tmp_path, form):
         ("image,label\n007.jpg,dog\nb.jpg,3\n", "no known header"),
         ("image,caption\n007.jpg,\n", "no image in .* has a caption"),
         ("\n", "is empty"),
+        ('image,caption\n007.jpg,"A dog\nb.jpg,A board of 60"\n', "line 2: a quoted cell does not end"),
+        ('image,caption\n007,"A dog\nb,A board of 60"\n', "line 2: a quoted cell does not end"),
+        (
+            "path,caption,confidence,error\n007.jpg,a dog,running,0.4,\nb.jpg,x,0.3,\n",
+            "line 2 has 5 cells, not 4",
+        ),
+        ("image,caption,notes\n007.jpg,A dog, running\n", "line 2: 'running' is in another column"),
+        ("image,caption\n007.jpg,A dog,0.93\n", "line 2 has 3 cells, not 2"),
+        ("image,caption\n007.jpg,A dog\n,Another\n", "line 3 has a caption but no image"),
+        ("image,caption\n007.jpg,\"['A dog', 'A br...\"\n", "line 2 has a damaged list"),
+        ("image,caption\n007.jpg," + "dog " * 20_000, "line 2 has a caption of 79999 characters"),
     ],
+    ids=lambda value: value[:50],
 )
 def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, text, message):
     with pytest.raises(EdgecapError, match=message):
