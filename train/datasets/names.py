@@ -46,6 +46,7 @@ def find_columns(header: Iterable[str]) -> Columns | None:
         return None
     captions = tuple(index for index, name in enumerate(names) if name == caption)
     split, draft, teacher = (names.index(n) if n in names else None for n in ("split", "draft", "teacher"))
+    teacher = teacher if "sha" in names else None  # without a label's sha256, a teacher is a person
     return Columns(names.index(image), captions, split, draft, teacher, "confidence" in names)
 
 

@@ -16,7 +16,7 @@ from train.datasets.text import read_text
 
 SUBJECTS, WORDS, PERSON = "subjects.csv", "words.json", "person"
 COLUMNS = ("image", "subject", "hasperson")
-TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+TRUTH = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(("0", "0.0", "false", "no"), False)
 
 
 def load_for_scoring(path: Path | str, images: Path | None = None) -> Dataset:
