@@ -41,6 +41,7 @@ def running(module: str, *arguments: object) -> Iterator[Running]:
         log: list[str] = []
         for line in process.stderr:
             if line.startswith("Listening on"):
+                log.clear()
                 threading.Thread(target=log.extend, args=(process.stderr,), daemon=True).start()
                 yield Running(process, line.split()[-1], log)
                 return
