@@ -4,10 +4,11 @@ python -m benchmarks.camera latency | still | soak
 """
 
 import multiprocessing
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import count, takewhile
+from itertools import takewhile
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -84,13 +85,13 @@ def core_share(items: Iterator[object], seconds: float) -> float:
 
 def still(captioner: Captioner, height: int, seconds: float) -> None:
     with server(height, moving=False) as (url, _):
-        with closing(find_source(url, TIMEOUT).open()) as device:
-            decoding = core_share((device.read() for _ in count()), seconds)
+        with closing(find_source(url, WatchOptions()).open(threading.Event())) as device:
+            decoding = core_share(device.frames(0), seconds)
         with closing(iter(Watch(url, captioner))) as loop:
             whole = core_share(loop, seconds)
-    print(
-        f"% of a core: decoding {decoding:.1f}, the loop {whole:.1f}, beyond decoding {whole - decoding:.1f}"
-    )
+        with closing(iter(Watch(url, captioner, WatchOptions(every=1)))) as loop:
+            sampled = core_share(loop, seconds)
+    print(f"% of a core: decoding {decoding:.1f}, every frame {whole:.1f}, one frame a second {sampled:.1f}")
 
 
 def soak(captioner: Captioner, height: int, minutes: float, disconnects: int) -> None:
