@@ -2,35 +2,22 @@
 
 import logging
 import os
-import shutil
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from export.activations import record_feeds
-from export.fp16 import to_fp16
-from export.graph import Graph
-from export.int8.products import int8_encoder, int8_step, saturation_test
-from export.int8.shortlist import shortlisted_steps
-from export.rewrites import rewrite
-from export.tracing import trace
-from export.verification import MOST_LOSS, TOLERANCE, Validation, probe_pixels, record_probes
+from export.destination import staging
+from export.precisions import Converter
+from export.verification import MOST_LOSS, TOLERANCE, UNJUDGED_ERROR, Validation, probe_pixels, record_probes
 from runtime.backends import open_backend
 from runtime.backends.onnx_runtime import ort
-from runtime.bundle import Bundle
-from runtime.errors import EdgecapError, ImageError
+from runtime.bundle import Bundle, read_manifest
+from runtime.errors import BundleError, EdgecapError
 from runtime.files import sha256
-from runtime.images import prepare
 from runtime.locate import MANIFEST, SHIPPED_CHECKPOINTS
 from runtime.manifest import (
-    ENCODER,
     PROBES,
-    SATURATION,
     Attention,
     DecoderGraph,
     File,
@@ -39,20 +26,20 @@ from runtime.manifest import (
     Precision,
     SearchSettings,
     SourceCheckpoint,
-    graph_file,
 )
 from runtime.options import DEFAULT_BEAM, PRECISIONS
 from runtime.probes import check_probes
 from train.checkpoint import Checkpoint
 from train.datasets import Dataset
 from train.finishing.confidence import ENOUGH
-from train.finishing.shortlist import said
-from train.models.reference import ReferenceCaptioner
 
 ort_state = ort.capi.onnxruntime_pybind11_state
 log = logging.getLogger("edgecap")
-CALIBRATION_IMAGES = 128
 ORT_ERRORS = (ort_state.Fail, ort_state.InvalidArgument, ort_state.InvalidGraph, ort_state.NotImplemented)
+
+
+class CalibrationAtStake(EdgecapError):
+    """Exporting without data would replace a bundle that was made with it."""
 
 
 def export_bundle(
@@ -61,10 +48,19 @@ def export_bundle(
     dataset: Dataset | None = None,
     precisions: Sequence[str] = (),
     validate: int = 1000,
+    overwrite: bool = False,
+    fallback: bool = False,
 ) -> Bundle:
-    """Write a bundle, and give it. `dataset` calibrates int8, and `validate` of its validation images judge it.
+    """Write a bundle, and give it.
 
-    With no `precisions`, every one that agrees with PyTorch is kept; one that is named must agree.
+    Args:
+        checkpoint: The model.
+        out: The bundle's folder, by default `bundles/NAME`.
+        dataset: Its training images calibrate int8, and its validation images judge each precision.
+        precisions: Each must agree with PyTorch. With none, every one that agrees is written.
+        validate: The most validation images to use.
+        overwrite: Give up what an earlier export to `out` took from its data.
+        fallback: Write fp32 in place of any of `precisions` that disagrees, or may not be a default.
     """
     out, model = out or Path("bundles") / checkpoint.name, checkpoint.model.cpu()
     dataset = dataset and dataset.for_training()
@@ -72,103 +68,113 @@ def export_bundle(
         log.warning(
             "This run has not finished, so its confidence is not calibrated; run its command again to go on"
         )
-    with _staging(out) as folder:
+    wanted = [name for name in PRECISIONS if name in (precisions or PRECISIONS)]
+    with staging(out) as folder:
+        kept = {} if overwrite else _kept(out, checkpoint, wanted, dataset is not None)
         log.info("Tracing %s", checkpoint.name)
         pixels = probe_pixels(model.config.encoder.size)
         (folder / PROBES).write_bytes(record_probes(model, pixels))
-        graphs, decoders = trace(model)
-        for graph in graphs.values():
-            rewrite(graph)
-        manifest = _manifest(checkpoint, out, decoders, dataset is not None)
-        judged = dataset.val[:validate] if dataset else ()
-        validation = (
-            Validation(model, judged) if len(judged) >= ENOUGH and set(precisions) != {"fp32"} else None
+        converter = Converter(checkpoint, pixels, dataset)
+        manifest = _manifest(checkpoint, out, converter.decoders(wanted[0]), bool(dataset or kept))
+        judged = dataset.val[:validate] if dataset and wanted != ["fp32"] else ()
+        draft = _Draft(
+            folder, manifest, converter, Validation(model, judged) if len(judged) >= ENOUGH else None
         )
-        for precision in [name for name in PRECISIONS if name in (precisions or PRECISIONS)]:
-            try:
-                converted = _convert(checkpoint, graphs, precision, pixels, dataset)
-                _add_precision(folder, manifest, precision, converted, validation)
-            except (EdgecapError, *ORT_ERRORS) as error:
-                if precision == "fp32" or precisions:
-                    message = f"{precision} does not agree with PyTorch, so nothing was written: {error}"
-                    raise EdgecapError(message) from error
-                log.warning("%s is left out, because it does not agree with PyTorch: %s", precision, error)
-                shutil.rmtree(folder / precision, ignore_errors=True)
-                manifest.precisions.pop(precision, None)
+        for precision in [name for name in PRECISIONS if name in wanted or name in kept]:
+            if precision in kept:
+                draft.keep(precision, *kept[precision])
+            else:
+                draft.add(precision, required=precision == "fp32" or (bool(precisions) and not fallback))
+        if fallback and not all(name in draft.defaults() for name in wanted):
+            draft.add("fp32", required=True)
+            manifest = replace(manifest, precisions=draft.defaults())
         seal(folder, manifest)
     return Bundle.open(out)
 
 
-def _add_precision(
-    folder: Path,
-    manifest: Manifest,
-    precision: str,
-    graphs: dict[str, Graph],
-    validation: Validation | None,
-) -> None:
-    (folder / precision).mkdir()
-    if precision == "int8":
-        (folder / SATURATION).write_bytes(saturation_test())
-    for name, graph in graphs.items():
-        (folder / graph_file(precision, name)).write_bytes(graph.model().SerializeToString())
-    entry = Precision(
-        TOLERANCE[precision], precision != "int8", None, "float16" if precision == "fp16" else "float32"
+def _kept(
+    out: Path, checkpoint: Checkpoint, wanted: Sequence[str], has_data: bool
+) -> dict[str, tuple[Precision, dict[str, bytes]]]:
+    """The precisions that the bundle in `out` made with data, and that this export cannot make as well."""
+    try:
+        old = Bundle(out, read_manifest(out))
+    except BundleError:
+        return {}
+    kept = {}
+    for precision, entry in old.precisions.items():
+        from_data = entry.validation_loss is not None or (precision == "int8" and old.manifest.calibrated)
+        if from_data and not (has_data and precision in wanted) and precision in ("int8", *wanted):
+            with suppress(BundleError, OSError):  # a damaged one is lost already
+                names = [name for name in old.manifest.files if name.startswith(f"{precision}/")]
+                kept[precision] = entry, {name: old.read(name) for name in names}
+    if not kept or old.made_from(checkpoint.path):
+        return kept
+    if has_data:
+        return {}
+    raise CalibrationAtStake(
+        f"{out} was calibrated on data, for other weights; pass --data to calibrate these, or --overwrite"
     )
-    manifest.precisions[precision] = entry
-    agreement = check_probes(open_backend(seal(folder, manifest), "cpu", precision, DEFAULT_BEAM))
-    if agreement.failure:
-        raise EdgecapError(str(agreement))
-    log.info("%s: %s", precision, agreement)
-    if validation and precision != "fp32":
-        with _quietly():
-            loss = validation.loss(folder, precision)
-        manifest.precisions[precision] = replace(entry, default=loss <= MOST_LOSS, validation_loss=loss)
-        verdict = "" if loss <= MOST_LOSS else ", so it is not a default"
-        log.info("%s changes CIDEr on validation by %+.1f%s", precision, -100 * loss, verdict)
-    elif precision == "int8":
-        log.info("int8 is not the default: judging it takes --data with %d validation images", ENOUGH)
 
 
-def _convert(
-    checkpoint: Checkpoint,
-    graphs: dict[str, Graph],
-    precision: str,
-    probes: np.ndarray,
-    dataset: Dataset | None,
-) -> dict[str, Graph]:
-    if precision == "fp32":
-        return graphs
-    if precision == "fp16":
-        feeds = record_feeds(checkpoint.model, probes, graphs)
-        return {name: to_fp16(graph, feeds[name]) for name, graph in graphs.items()}
-    feeds = record_feeds(checkpoint.model, _calibration(dataset, probes.shape[1]), graphs) if dataset else {}
-    if feeds and (words := checkpoint.training.get("shortlist")):
-        # The probes are photos of other things, and the engine must be able to follow their captions.
-        probed = said(checkpoint.model, [ReferenceCaptioner(checkpoint.model).encode(probes)])
-        graphs = graphs | shortlisted_steps(checkpoint.model, sorted(set(words).union(*probed)), feeds)
-    return {
-        name: (int8_encoder if name == ENCODER else int8_step)(graph, feeds.get(name, []))
-        for name, graph in graphs.items()
-    }
+class _Draft:
+    """A bundle in its staging folder. A precision is listed in the manifest only once it has passed the probes."""
 
+    def __init__(
+        self, folder: Path, manifest: Manifest, converter: Converter, validation: Validation | None
+    ) -> None:
+        self.folder, self.manifest, self.converter, self.validation = folder, manifest, converter, validation
 
-def _calibration(dataset: Dataset, size: int) -> np.ndarray:
-    images: list[np.ndarray] = []
-    for index in np.random.default_rng(0).permutation(len(dataset.train)):
+    def defaults(self) -> dict[str, Precision]:
+        return {name: entry for name, entry in self.manifest.precisions.items() if entry.default}
+
+    def add(self, precision: str, required: bool) -> None:
+        entry = Precision(TOLERANCE[precision], True, None, "float16" if precision == "fp16" else "float32")
         try:
-            images.append(prepare(dataset.train[index].path, size))
-        except ImageError as error:
-            log.warning("Not calibrating on %s: %s", dataset.train[index].path, error)
-        if len(images) == CALIBRATION_IMAGES:
-            break
-    if not images:
-        raise EdgecapError("no training image can be read for calibration")
-    return np.stack(images)
+            error = self._prove(precision, entry, self.converter.files(precision))
+            self.manifest.precisions[precision] = self._judged(precision, entry, error)
+        except (EdgecapError, *ORT_ERRORS) as failure:
+            if required:
+                message = f"{precision} does not agree with PyTorch, so nothing was written: {failure}"
+                raise EdgecapError(message) from failure
+            log.warning("%s is left out, because it does not agree with PyTorch: %s", precision, failure)
+
+    def keep(self, precision: str, entry: Precision, files: dict[str, bytes]) -> None:
+        try:
+            self._prove(precision, entry, files)
+        except (EdgecapError, KeyError, *ORT_ERRORS) as failure:
+            raise CalibrationAtStake(
+                f"the {precision} that was made with data cannot be kept; pass --data, or --overwrite"
+            ) from failure
+        log.info("%s is kept as it was made with data; pass --data to make it again", precision)
+        self.manifest.precisions[precision] = entry
+
+    def _prove(self, precision: str, entry: Precision, files: dict[str, bytes]) -> float:
+        """Write the files, and give their error on the probes."""
+        (self.folder / precision).mkdir()
+        for name, content in files.items():
+            (self.folder / name).write_bytes(content)
+        bundle = seal(self.folder, replace(self.manifest, precisions={precision: entry}))
+        agreement = check_probes(open_backend(bundle, "cpu", precision, DEFAULT_BEAM))
+        if agreement.failure:
+            raise EdgecapError(str(agreement))
+        log.info("%s: %s", precision, agreement)
+        return agreement.error
+
+    def _judged(self, precision: str, entry: Precision, error: float) -> Precision:
+        """The entry, with whether `auto` may take this precision."""
+        if self.validation and precision != "fp32":
+            loss = self.validation.loss(self.folder, precision)
+            verdict = "" if loss <= MOST_LOSS else ", so it is not a default"
+            log.info("%s changes CIDEr on validation by %+.1f%s", precision, -100 * loss, verdict)
+            return replace(entry, default=loss <= MOST_LOSS, validation_loss=loss)
+        # Calibrated scales may clip photos unlike the probes. Other scales come from the image in hand.
+        if precision == "int8" and (self.converter.calibration or error > UNJUDGED_ERROR):
+            log.info("int8 is not the default: judging it takes --data with %d validation images", ENOUGH)
+            return replace(entry, default=False)
+        return entry
 
 
-def _manifest(
-    checkpoint: Checkpoint, out: Path, decoders: list[dict[str, Any]], calibrated: bool
-) -> Manifest:
+def _manifest(checkpoint: Checkpoint, out: Path, decoders: list[DecoderGraph], calibrated: bool) -> Manifest:
     model, source = checkpoint.model, checkpoint.path.resolve()
     config, first = model.config, model.decoders[0]
     findable = SHIPPED_CHECKPOINTS.resolve() not in source.parents and source.anchor == out.resolve().anchor
@@ -182,7 +188,7 @@ def _manifest(
         encoder_gflops=round(model.encoder.gflops(), 2),
         evidence_weights=model.confidence.evidence_weights.tolist(),
         attention=Attention(config.encoder.grid, first.sentinel) if first.attends else None,
-        decoders=[DecoderGraph(**decoder) for decoder in decoders],
+        decoders=decoders,
         precisions={},
         calibrated=calibrated,
         files={},
@@ -199,39 +205,3 @@ def seal(folder: Path, manifest: Manifest) -> Bundle:
     }
     (folder / MANIFEST).write_text(replace(manifest, files=files).text(), encoding="utf-8")
     return Bundle.open(folder)
-
-
-@contextmanager
-def _staging(out: Path) -> Iterator[Path]:
-    """A folder that takes the place of `out` on success. Files that a user put in the old bundle stay."""
-    out = out.resolve()
-    is_bundle = (out / MANIFEST).is_file() and b'"evidence_weights"' in (out / MANIFEST).read_bytes()
-    if out.exists() and any(out.iterdir()) and not is_bundle and not (out / PROBES).exists():
-        raise EdgecapError(
-            f"{out} holds other files and is not a bundle; choose an empty or new folder with --out"
-        )
-    folder, old = (out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.{kind}") for kind in ("partial", "old"))
-    folder.mkdir(parents=True)
-    try:
-        yield folder
-        if out.exists():
-            ours = {MANIFEST, PROBES, *PRECISIONS}
-            shutil.copytree(
-                out, folder, True, lambda where, _: ours if Path(where) == out else (), dirs_exist_ok=True
-            )
-            out.rename(old)
-        folder.rename(out)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-    shutil.rmtree(old, ignore_errors=True)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The staging folder's name means nothing to the user."""
-    level = log.level
-    log.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        log.setLevel(level)

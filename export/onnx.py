@@ -24,6 +24,7 @@ from train.datasets.options import data_option, images_option
 @click.option(
     "--validate", type=click.IntRange(1), default=1000, help="Validation images that judge each precision."
 )
+@click.option("--overwrite", is_flag=True, help="Without --data, replace a bundle that was calibrated.")
 def main(
     model: str | None,
     out: Path | None,
@@ -31,6 +32,7 @@ def main(
     images: Path | None,
     precision: tuple[str, ...],
     validate: int,
+    overwrite: bool,
 ) -> None:
     """Export a checkpoint as a bundle, verified against PyTorch. With --data, int8 is calibrated."""
     from export.bundling import export_bundle
@@ -38,7 +40,7 @@ def main(
 
     dataset = load_dataset(data, images) if data else None
     bundle = export_bundle(
-        load_checkpoint(model), out, dataset, () if "auto" in precision else precision, validate
+        load_checkpoint(model), out, dataset, () if "auto" in precision else precision, validate, overwrite
     )
     for name in bundle.precisions:
         size = sum(file.bytes for path, file in bundle.manifest.files.items() if path.startswith(f"{name}/"))

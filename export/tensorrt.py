@@ -4,9 +4,9 @@ import click
 
 from runtime.backends import choose_backend
 from runtime.backends.tensorrt import TensorRtBackend
-from runtime.bundle import load_bundle
 from runtime.cli import beam_option, command, model_option, precision_option
 from runtime.errors import EdgecapError
+from runtime.loading import load_bundle
 
 
 @command
@@ -15,7 +15,7 @@ from runtime.errors import EdgecapError
 @beam_option
 def main(model: str | None, precision: str, beam: int) -> None:
     """Build a bundle's TensorRT engines for this GPU, check them against its probes, and list their files."""
-    backend = choose_backend(load_bundle(model), "tensorrt", precision, beam)
+    backend = choose_backend(load_bundle(model, "tensorrt", precision), "tensorrt", precision, beam)
     assert isinstance(backend, TensorRtBackend)
     for path in map(backend.cache.path, backend.bundle.graphs):
         if not path.is_file():

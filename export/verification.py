@@ -1,6 +1,7 @@
 """Holding a bundle to PyTorch before it is written: on probes always, and on validation when there is data."""
 
 import io
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,8 +19,10 @@ from train.models.contract import forced
 from train.models.model import Model
 from train.models.reference import ReferenceCaptioner
 
+log = logging.getLogger("edgecap")
 PHOTOS = Path(__file__).parent / "probes"
 TOLERANCE = {"fp32": 0.002, "fp16": 0.1, "int8": 0.5}  # log-probability per word; see `runtime.probes`
+UNJUDGED_ERROR = TOLERANCE["fp16"]  # what a default precision may have on the probes, with no validation
 MOST_LOSS = 0.01  # the CIDEr on validation that a default precision may lose: 1.0 on the usual scale
 
 
@@ -60,6 +63,11 @@ class Validation:
 
     def loss(self, folder: Path, precision: str) -> float:
         paths = [example.path for example in self.split.examples]
-        captions = Captioner(folder, "cpu", precision).caption_many(paths)
+        level = log.level
+        log.setLevel(logging.WARNING)  # the staging folder's name means nothing to the user
+        try:
+            captions = Captioner(folder, "cpu", precision).caption_many(paths)
+        finally:
+            log.setLevel(level)
         bar = tqdm(captions, f"Validating {precision}", len(paths), leave=False, disable=None, unit="image")
         return self.reference - self.split.score(list(bar)).cider

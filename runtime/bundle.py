@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,19 +10,12 @@ from runtime.beams import Phrasing
 from runtime.errors import BundleError
 from runtime.files import sha256
 from runtime.locate import (
-    DEFAULT_MODEL,
     MANIFEST,
-    SHIPPED_BUNDLES,
-    SHIPPED_CHECKPOINTS,
-    checkpoint_name,
-    find_bundle,
-    find_checkpoint,
 )
 from runtime.manifest import FORMAT, Attention, DecoderGraph, Manifest, Precision, manifest_digest
 from runtime.options import DEFAULT_BEAM, Search
 from runtime.vocabulary import Vocabulary
 
-log = logging.getLogger("edgecap")
 _REMEDY = "copy the bundle again, or export it again"
 
 
@@ -102,6 +94,7 @@ class Bundle:
             manifest.evidence_weights,
             attention.grid,
             attention.sentinel,
+            manifest.unsure_below,
         )
 
     @property
@@ -113,38 +106,3 @@ class Bundle:
 
     def made_from(self, checkpoint: Path) -> bool:
         return sha256(checkpoint) == self.manifest.checkpoint.sha256
-
-
-def load_bundle(model: str | Path | None = None) -> Bundle:
-    """Open a bundle by folder or name, say which was taken, and warn if its checkpoint has been trained further."""
-    model = model or DEFAULT_MODEL
-    path, checkpoint = find_bundle(model), find_checkpoint(model)
-    if (
-        path is None
-        and checkpoint
-        and (exported := find_bundle(Path("bundles") / checkpoint_name(checkpoint)))
-    ):
-        source = Bundle.open(exported).source
-        path = exported if source and source.samefile(checkpoint) else None
-    if path is None:
-        raise BundleError(
-            f"{model} has not been exported; run: python -m export.onnx --model {model}"
-            if checkpoint
-            else f"there is no bundle called {model}; give its folder, or train it and run python -m export.onnx"
-        )
-    bundle = Bundle.open(path)
-    log.info("Model: %s", path)
-    if checkpoint is None or SHIPPED_CHECKPOINTS in checkpoint.parents:
-        checkpoint = bundle.source
-    if checkpoint:
-        # Hashing takes time, so only if the file has been touched since; moving it changes its ctime alone.
-        touched = (
-            max(checkpoint.stat().st_mtime, checkpoint.stat().st_ctime) > (path / MANIFEST).stat().st_mtime
-        )
-        if (touched or SHIPPED_BUNDLES in path.parents) and not bundle.made_from(checkpoint):
-            log.warning(
-                "This bundle is stale: %s is newer. Run: python -m export.onnx --model %s",
-                checkpoint,
-                checkpoint,
-            )
-    return bundle

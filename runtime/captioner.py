@@ -12,10 +12,10 @@ import numpy as np
 from PIL import Image
 
 from runtime.backends import choose_backend
-from runtime.bundle import load_bundle
 from runtime.errors import EdgecapError, ImageError
 from runtime.images import Source, prepare, upright
 from runtime.lanes import Lanes
+from runtime.loading import load_bundle
 from runtime.options import DEFAULT_BEAM
 from runtime.result import Caption
 
@@ -38,7 +38,9 @@ class Captioner:
     ) -> None:
         if threads is not None and threads < 1:
             raise EdgecapError(f"threads must be 1 or more, not {threads}")
-        self.bundle = load_bundle(Path(model) if isinstance(model, os.PathLike) else model)
+        self.bundle = load_bundle(
+            Path(model) if isinstance(model, os.PathLike) else model, backend, precision
+        )
         search = self.bundle.search(beam, direction)
         search.decoders([decoder.reversed for decoder in self.bundle.decoders])
         chosen = choose_backend(self.bundle, backend, precision, beam, threads)

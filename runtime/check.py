@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import click
 
 from runtime.backends import open_backend, precisions_for
-from runtime.bundle import Bundle, load_bundle
+from runtime.bundle import Bundle
 from runtime.cli import backend_option, command, model_option, precision_option, threads_option
 from runtime.errors import BackendError
+from runtime.loading import load_bundle
 from runtime.options import BACKENDS, DEFAULT_BEAM
 from runtime.probes import check_probes
 
@@ -52,7 +53,7 @@ def check(
 def main(model: str | None, backend: str, precision: str, threads: int | None) -> None:
     """Check a bundle on this device against PyTorch's recorded answers."""
     statuses = set()
-    for finding in check(load_bundle(model), backend, precision, threads):
+    for finding in check(load_bundle(model, backend, precision), backend, precision, threads):
         click.echo(f"{finding.backend:<9} {finding.precision:<5} {finding.status:<12} {finding.detail}")
         statuses.add(finding.status)
     if "failed" in statuses or "ok" not in statuses:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 DEFAULT_MODEL = "edge"
 MANIFEST, CHECKPOINT = "manifest.json", "model.safetensors"
-_ROOT = Path(__file__).parent.parent
-SHIPPED_BUNDLES, SHIPPED_CHECKPOINTS = _ROOT / "runtime" / "bundles", _ROOT / "train" / "pretrained"
+ROOT = Path(__file__).parent.parent
+SHIPPED_BUNDLES, SHIPPED_CHECKPOINTS = ROOT / "runtime" / "bundles", ROOT / "train" / "pretrained"
 
 
 def find_bundle(model: str | Path) -> Path | None:

@@ -30,7 +30,8 @@ def checkpoint(run_of, traced, monkeypatch):
     """A checkpoint whose tracing, the slow part of an export, is done already."""
     graphs, decoders = traced
     monkeypatch.setattr(
-        bundling, "trace", lambda _: ({name: graph.copy() for name, graph in graphs.items()}, decoders)
+        "export.precisions.trace",
+        lambda _: ({name: graph.copy() for name, graph in graphs.items()}, decoders),
     )
     return load_checkpoint(run_of("showtell"))
 
@@ -44,13 +45,19 @@ def test_graphs_that_disagree_with_pytorch_are_not_written_and_the_old_bundle_st
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
-def test_without_data_int8_is_written_but_not_the_default(checkpoint, tmp_path):
-    bundle = export_bundle(checkpoint, tmp_path / "out")
-    assert Captioner(bundle.path, "cpu").precision == "fp32"
+def test_without_data_int8_is_the_default_only_if_it_is_as_near_as_fp16(checkpoint, tmp_path, monkeypatch):
+    bundle = export_bundle(checkpoint, tmp_path / "out", precisions=["int8"], fallback=True)
+    assert list(bundle.precisions) == ["int8"] and bundle.precisions["int8"].default
     pixels, truth = picture(1000)
-    assert Captioner(bundle.path, "cpu", "int8").caption(pixels).text == truth
-    kinds = {node.op_type for node in onnx.load(bundle.path / "int8/step.onnx").graph.node}
-    assert "MatMulNBits" in kinds
+    assert Captioner(bundle.path, "cpu").caption(pixels).text == truth
+    monkeypatch.setattr(bundling, "UNJUDGED_ERROR", 0.0)
+    assert Captioner(export_bundle(checkpoint, tmp_path / "out").path, "cpu").precision == "fp32"
+    export_bundle(checkpoint, tmp_path / "out", precisions=["int8"], fallback=True)
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+        "fp32",
+        "manifest.json",
+        "probes.npz",
+    ]
 
 
 @pytest.mark.parametrize(("loss", "default"), [(0.009, "int8"), (0.011, "fp32")])
@@ -68,21 +75,18 @@ def test_a_precision_is_the_default_only_if_it_loses_at_most_one_cider(
     assert Captioner(bundle.path, "cpu").precision == default
 
 
-def test_exporting_again_keeps_the_users_files_and_other_folders_are_refused(checkpoint, tmp_path):
-    export_bundle(checkpoint, tmp_path / "out", precisions=["fp32"])
-    (tmp_path / "out/notes.txt").write_text("mine")
-    export_bundle(checkpoint, tmp_path / "out", precisions=["fp16"])
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
-        "fp16",
-        "manifest.json",
-        "notes.txt",
-        "probes.npz",
-    ]
-    (tmp_path / "theirs/int8").mkdir(parents=True)
-    for name in ("int8/encoder.onnx", "manifest.json"):
-        (tmp_path / "theirs" / name).write_text("another project's")
-    with pytest.raises(EdgecapError, match="is not a bundle"):
-        export_bundle(checkpoint, tmp_path / "theirs")
+def test_exporting_again_without_data_never_loses_the_calibration(checkpoint, shapes, tmp_path):
+    out, dataset = tmp_path / "out", load_dataset(shapes)
+    calibrated = export_bundle(checkpoint, out, dataset, ["int8"]).read("int8/encoder.onnx")
+    for precisions in (["fp32"], ["int8"]):
+        again = export_bundle(checkpoint, out, precisions=precisions)
+        assert again.read("int8/encoder.onnx") == calibrated and again.manifest.calibrated
+    save_checkpoint(tmp_path / "model.safetensors", checkpoint.model, {"note": "trained further"})
+    newer = Checkpoint(tmp_path / "model.safetensors", checkpoint.model, {})
+    with pytest.raises(EdgecapError, match="was calibrated on data, for other weights"):
+        export_bundle(newer, out)
+    assert Bundle.open(out) == again
+    assert not export_bundle(newer, out, precisions=["int8"], overwrite=True).manifest.calibrated
 
 
 def test_fp16_is_refused_for_weights_that_overflow_it(encoder, tmp_path, caplog):
@@ -109,6 +113,7 @@ def test_a_transformer_encoder_exports_in_every_precision(shapes, tmp_path):
         Checkpoint(tmp_path / "model.safetensors", model, {}), tmp_path / "out", load_dataset(shapes)
     )
     assert list(bundle.precisions) == ["fp32", "fp16", "int8"]
+    assert bundle.precisions["int8"].default and b"MultiHeadAttention" in bundle.read("int8/encoder.onnx")
     assert bundle.decoders[0].attention == 5  # the grid and the class token
 
 

@@ -1,0 +1,95 @@
+"""A checkpoint's graphs in each precision. Each is traced only when a precision needs it."""
+
+import logging
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from export.activations import record_feeds
+from export.fp16 import to_fp16
+from export.graph import Graph
+from export.int8.products import int8_encoder, int8_step, saturation_test
+from export.int8.shortlist import shortlisted_steps
+from export.int8.transformer import insert_blocks, is_transformer, without_blocks
+from export.rewrites import rewrite
+from export.tracing import trace
+from runtime.errors import EdgecapError, ImageError
+from runtime.images import prepare
+from runtime.manifest import ENCODER, SATURATION, DecoderGraph, graph_file
+from train.checkpoint import Checkpoint
+from train.datasets import Dataset
+from train.finishing.shortlist import said
+from train.models.model import Model
+from train.models.reference import ReferenceCaptioner
+
+log = logging.getLogger("edgecap")
+CALIBRATION_IMAGES = 128
+Traced = tuple[dict[str, Graph], list[dict[str, Any]]]
+
+
+class Converter:
+    def __init__(self, checkpoint: Checkpoint, probes: np.ndarray, dataset: Dataset | None) -> None:
+        self.checkpoint, self.model, self.probes = checkpoint, checkpoint.model, probes
+        self.transformer = is_transformer(self.model)
+        # A transformer's blocks need no calibration, and beside them the rest takes no time.
+        self.calibration = None if self.transformer else dataset
+
+    @cached_property
+    def _whole(self) -> Traced:
+        return _traced(self.model)
+
+    @cached_property
+    def _for_int8(self) -> Traced:
+        return _traced(without_blocks(self.model)) if self.transformer else self._whole
+
+    def decoders(self, precision: str) -> list[DecoderGraph]:
+        """They are the same in every precision; naming one saves tracing for another."""
+        return [DecoderGraph(**one) for one in (self._for_int8 if precision == "int8" else self._whole)[1]]
+
+    def files(self, precision: str) -> dict[str, bytes]:
+        """By their names in the bundle."""
+        graphs = self._int8() if precision == "int8" else self._whole[0]
+        if precision == "fp16":
+            feeds = record_feeds(self.model, self.probes, graphs)
+            graphs = {name: to_fp16(graph, feeds[name]) for name, graph in graphs.items()}
+        files = {graph_file(precision, name): one.model().SerializeToString() for name, one in graphs.items()}
+        return files | ({SATURATION: saturation_test()} if precision == "int8" else {})
+
+    def _int8(self) -> dict[str, Graph]:
+        model, graphs, feeds = self.model, self._for_int8[0], {}
+        if self.calibration:
+            feeds = record_feeds(model, calibration_pixels(self.calibration, self.probes.shape[1]), graphs)
+            if words := self.checkpoint.training.get("shortlist"):
+                # The probes are photos of other things, and the engine must be able to follow their captions.
+                probed = said(model, [ReferenceCaptioner(model).encode(self.probes)])
+                graphs = graphs | shortlisted_steps(model, sorted(set(words).union(*probed)), feeds)
+        graphs = {
+            name: (int8_encoder if name == ENCODER else int8_step)(graph, feeds.get(name, []))
+            for name, graph in graphs.items()
+        }
+        if self.transformer:
+            insert_blocks(graphs[ENCODER], model)
+        return graphs
+
+
+def _traced(model: Model) -> Traced:
+    graphs, decoders = trace(model)
+    for graph in graphs.values():
+        rewrite(graph)
+    return graphs, decoders
+
+
+def calibration_pixels(dataset: Dataset, size: int) -> np.ndarray:
+    """A seeded sample of the training images."""
+    images: list[np.ndarray] = []
+    for index in np.random.default_rng(0).permutation(len(dataset.train)):
+        try:
+            images.append(prepare(dataset.train[index].path, size))
+        except ImageError as error:
+            log.warning("Not calibrating on %s: %s", dataset.train[index].path, error)
+        if len(images) == CALIBRATION_IMAGES:
+            break
+    if not images:
+        raise EdgecapError("no training image can be read for calibration")
+    return np.stack(images)
