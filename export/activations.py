@@ -17,19 +17,19 @@ Feed = Mapping[str, np.ndarray]
 SAMPLE = 1 << 18  # values kept per tensor
 
 
-def record_feeds(model: Model, pixels: np.ndarray, graphs: Mapping[str, Graph]) -> dict[str, list[Feed]]:
-    """Each graph's inputs, as they are while the reference captions these images."""
+def record_feeds(
+    model: Model, pixels: np.ndarray, steps: Mapping[str, Sequence[str]]
+) -> dict[str, list[Feed]]:
+    """Each graph's inputs, as they are while the reference captions these images. `steps` names each step's."""
     reference = ReferenceCaptioner(model)
-    feeds: dict[str, list[Feed]] = {name: [] for name in graphs}
+    feeds: dict[str, list[Feed]] = {name: [] for name in (ENCODER, *steps)}
     feeds[ENCODER] = [{"pixels": image[None], "score": first_scores(1, 1)} for image in pixels]
-    for name, step in zip(
-        (name for name in graphs if name != ENCODER), reference.steps.values(), strict=True
-    ):
+    for name, step in zip(steps, reference.steps.values(), strict=True):
 
         def record(_: object, inputs: tuple, name: str = name) -> None:
             token, score, state, memory = inputs
             arrays = (tensor.contiguous().numpy() for tensor in (token, score, *state, *memory))
-            feeds[name].append(dict(zip((value.name for value in graphs[name].inputs), arrays, strict=True)))
+            feeds[name].append(dict(zip(steps[name], arrays, strict=True)))
 
         step.register_forward_pre_hook(record)
     for start in range(0, len(pixels), 16):

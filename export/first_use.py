@@ -1,5 +1,6 @@
 """The process in which `runtime.loading` exports a checkpoint into the cache."""
 
+import errno
 import logging
 import sys
 from pathlib import Path
@@ -7,10 +8,11 @@ from pathlib import Path
 import click
 from filelock import FileLock
 
-from runtime.cli import command
-from runtime.errors import EdgecapError
+from runtime.cli import command, one_line_errors
 from runtime.loading import current_bundle
 from runtime.options import PRECISIONS
+
+UNWRITABLE = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.ENOTDIR, errno.EEXIST)
 
 
 @command
@@ -22,15 +24,14 @@ def main(checkpoint: Path, folder: Path, precision: tuple[str, ...], fallback: b
     """Export CHECKPOINT into FOLDER, unless another process does so first. A failure's cause goes to stdout."""
     logging.getLogger("edgecap").setLevel(logging.WARNING)
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_name(f"{folder.name}.lock")):
-            if not current_bundle(folder, checkpoint):
-                _export(checkpoint, folder, precision, fallback)
-    except EdgecapError as error:
-        click.echo(error)
-        sys.exit(1)
-    except OSError as error:
-        click.echo(f"{error}; set EDGECAP_CACHE to a folder with room that you can write to")
+        with one_line_errors():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder.with_name(f"{folder.name}.lock")):
+                if not current_bundle(folder, checkpoint):
+                    _export(checkpoint, folder, precision, fallback)
+    except click.ClickException as error:
+        in_cache = getattr(error.__cause__, "errno", None) in UNWRITABLE
+        click.echo(error.message + "; set EDGECAP_CACHE to a writable folder with room" * in_cache)
         sys.exit(1)
 
 

@@ -51,7 +51,7 @@ class Converter:
         """By their names in the bundle."""
         graphs = self._int8() if precision == "int8" else self._whole[0]
         if precision == "fp16":
-            feeds = record_feeds(self.model, self.probes, graphs)
+            feeds = record_feeds(self.model, self.probes, _step_inputs(graphs))
             graphs = {name: to_fp16(graph, feeds[name]) for name, graph in graphs.items()}
         files = {graph_file(precision, name): one.model().SerializeToString() for name, one in graphs.items()}
         return files | ({SATURATION: saturation_test()} if precision == "int8" else {})
@@ -59,7 +59,8 @@ class Converter:
     def _int8(self) -> dict[str, Graph]:
         model, graphs, feeds = self.model, self._for_int8[0], {}
         if self.calibration:
-            feeds = record_feeds(model, calibration_pixels(self.calibration, self.probes.shape[1]), graphs)
+            pixels = calibration_pixels(self.calibration, self.probes.shape[1])
+            feeds = record_feeds(model, pixels, _step_inputs(graphs))
             if words := self.checkpoint.training.get("shortlist"):
                 # The probes are photos of other things, and the engine must be able to follow their captions.
                 probed = said(model, [ReferenceCaptioner(model).encode(self.probes)])
@@ -78,6 +79,10 @@ def _traced(model: Model) -> Traced:
     for graph in graphs.values():
         rewrite(graph)
     return graphs, decoders
+
+
+def _step_inputs(graphs: dict[str, Graph]) -> dict[str, list[str]]:
+    return {name: [value.name for value in graph.inputs] for name, graph in graphs.items() if name != ENCODER}
 
 
 def calibration_pixels(dataset: Dataset, size: int) -> np.ndarray:

@@ -46,7 +46,7 @@ def load_bundle(model: str | Path | None = None, backend: str = "auto", precisio
     path, checkpoint = find_bundle(model), find_checkpoint(model)
     trained = checkpoint if checkpoint and SHIPPED_CHECKPOINTS not in checkpoint.parents else None
     if checkpoint and (path is None or (trained and SHIPPED_BUNDLES in path.parents)):
-        bundle = _exported(checkpoint) or _cached(checkpoint, backend, precision)
+        bundle = _exported(checkpoint) or cached_bundle(checkpoint, backend, precision)
     elif path:
         bundle = Bundle.open(path)
     else:
@@ -81,7 +81,8 @@ def _exported(checkpoint: Path) -> Bundle | None:
     return bundle if bundle and bundle.source and bundle.source.samefile(checkpoint) else None
 
 
-def _cached(checkpoint: Path, backend: str, precision: str) -> Bundle:
+def cached_bundle(checkpoint: Path, backend: str = "auto", precision: str = "auto") -> Bundle:
+    """The checkpoint's bundle in the cache, exported first if need be, with only the precisions that will run."""
     if precision in PRECISIONS:
         purpose, options = precision, [f"--precision={precision}"]
     else:

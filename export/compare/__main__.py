@@ -1,13 +1,13 @@
 """`python -m export.compare`"""
 
 import logging
-import math
 import sys
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
+from export.compare.contenders import PEERS
 from runtime.cli import backend_option, beam_option, command, model_option, precision_option, threads_option
 from runtime.errors import EdgecapError
 from runtime.files import guard_outputs, marked, write_json
@@ -17,7 +17,6 @@ from train.datasets.options import data_option, images_option
 
 log = logging.getLogger("edgecap")
 EXAMPLES = Path(__file__).parents[2] / "examples"
-PEERS = ["torch-compile", "onnx-plain", "openvino", "torch-cuda-graph"]
 
 
 @command
@@ -30,8 +29,9 @@ PEERS = ["torch-compile", "onnx-plain", "openvino", "torch-cuda-graph"]
 @precision_option
 @beam_option
 @threads_option
-@click.option("--peers", is_flag=True, help="Also run what one would use instead.")
-@click.option("--peer", type=click.Choice(PEERS), multiple=True, help="Only this peer; may be repeated.")
+@click.option("--peers", is_flag=True, help="Also run this model on other engines.")
+@click.option("--peer", type=click.Choice(PEERS), multiple=True, help="Also run this peer; may be repeated.")
+@click.option("--vlm-limit", type=click.IntRange(1), default=40, help="The images that SmolVLM is given.")
 @click.option(
     "--photos",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -54,6 +54,7 @@ def main(
     threads: int | None,
     peers: bool,
     peer: tuple[str, ...],
+    vlm_limit: int,
     photos: tuple[Path, ...],
     rounds: int,
     json_file: Path | None,
@@ -62,24 +63,30 @@ def main(
 
     Without --data, the few photos in examples/ are used.
     """
-    from export.compare.comparison import Options, compare, current_bundle
+    from export.compare.comparison import Options, compare
+    from export.compare.models import bundle_for
     from export.compare.table import table
     from train.checkpoint import load_checkpoint
+    from train.evaluation.unseen import unseen
 
     if not (data or EXAMPLES.is_dir()):
         raise EdgecapError("the example photos come with a clone only; name a data set with --data")
     dataset, checkpoint = load_dataset(data or EXAMPLES, images), load_checkpoint(model)
     guard_outputs([json_file], [*dataset.files, checkpoint.path], marked(b'"startup_s"', b'"cider_change"'))
-    split = split or (dataset.scoring_split if data else "all")
-    examples = dataset.split(split)[:limit]
-    bundle = current_bundle(checkpoint, model or DEFAULT_MODEL, dataset if data else None)
+    asked, split = split, split or (dataset.scoring_split if data else "all")
+    examples, overlap = unseen(dataset.split(split), checkpoint, keep=asked in ("train", "all"))
+    examples = examples[:limit]
+    if overlap:
+        log.warning("%s", overlap)
+    elif data and "photos" not in checkpoint.training and (split != "test" or dataset.seeded):
+        log.warning("%s does not record its training photos, and may have seen these", checkpoint.name)
+    bundle = bundle_for(checkpoint, model or DEFAULT_MODEL, dataset if data else None)
     log.info("Comparing on %d images of %s (split: %s), beam %d", len(examples), dataset.source, split, beam)
-    options = Options(backend, precision, beam, threads, peer or (None if peers else ()), photos, rounds)
-    rows, failures = compare(checkpoint, bundle, examples, options)
+    options = Options(backend, precision, beam, threads, peer, peers, photos, rounds, vlm_images=vlm_limit)
+    rows, failures = compare(checkpoint, bundle, dataset, examples, options)
     click.echo(table(rows))
     if json_file:
-        records = [asdict(row) | ({"memory_mb": None} if math.isnan(row.memory_mb) else {}) for row in rows]
-        write_json(json_file, records)
+        write_json(json_file, [asdict(row) for row in rows])
     for failure in failures:
         log.error("%s", failure)
     sys.exit(bool(failures))

@@ -2,11 +2,10 @@
 
 import importlib.util
 import logging
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -14,25 +13,27 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from export.bundling import export_bundle
-from export.compare.contenders import Entry, Setting
-from export.compare.plain_export import export_plain
+from export.compare.contenders import PLAIN_PEERS, VLM_PEERS, Entry, Setting
+from export.compare.models import nncf_graphs, plain_graphs
+from export.compare.table import Row
+from export.compare.timing import HELD, Timing
 from export.compare.worker import Worker
 from runtime.backends import choose_backend, open_backend, precisions_for, usable_cores
 from runtime.bundle import Bundle
-from runtime.errors import BackendError, BundleError, EdgecapError, ImageError
+from runtime.errors import BackendError, EdgecapError, ImageError
 from runtime.folders.walk import Walk
 from runtime.images import prepare
-from runtime.locate import find_bundle
+from runtime.loading import cached_bundle
 from runtime.options import BACKENDS, DEFAULT_BEAM
 from train import hardware
 from train.checkpoint import Checkpoint
 from train.datasets import Dataset, Example
 from train.metrics import References, paired_interval
+from train.models import accelerated
 
 log = logging.getLogger("edgecap")
 BATCHES = {"cpu": (8, 32), "cuda": (64, 256)}  # each contender is timed at the better of these
-HELD = 256  # images kept in memory for timing
+PACKAGES = {"openvino": ["openvino"], "openvino-int8": ["openvino", "nncf"]}
 
 
 @dataclass(frozen=True)
@@ -41,45 +42,12 @@ class Options:
     precision: str = "auto"
     beam: int = DEFAULT_BEAM
     threads: int | None = None
-    peers: Sequence[str] | None = ()  # None takes all that suit this machine
+    peers: Sequence[str] = ()
+    all_peers: bool = False  # also all that run this model, and suit this machine
     photos: Sequence[Path] = ()  # folders, each also timed from its files
     rounds: int = 5
-    seconds: float = 0.5  # of each turn
-
-
-@dataclass
-class Row:
-    name: str
-    precision: str
-    device: str
-    default: bool
-    startup_s: float  # from the start of the process to its first caption
-    memory_mb: float  # the peak by then
-    bleu4: float = 0.0
-    cider: float = 0.0
-    cider_change: tuple[float, float, float] = (0.0, 0.0, 0.0)  # from PyTorch's, with its paired 95% interval
-    equal: float = 0.0
-    latency_ms: float = 0.0
-    latency_p99_ms: float = 0.0
-    images_per_s: float = 0.0
-    batch: int = 0
-    files_per_s: dict[str, float] = field(default_factory=dict)
-
-
-def current_bundle(checkpoint: Checkpoint, model: str, dataset: Dataset | None) -> Bundle:
-    """The checkpoint's bundle, exported first if it is missing, stale, or could now be calibrated."""
-    local = Path("bundles") / checkpoint.name
-    for path in filter(None, (find_bundle(local), find_bundle(model))):
-        try:
-            bundle = Bundle.open(path)
-        except BundleError as error:
-            log.warning("%s", error)
-            continue
-        if bundle.made_from(checkpoint.path) and (bundle.manifest.calibrated or dataset is None):
-            log.info("Bundle: %s", path)
-            return bundle
-    log.info("Exporting %s, because no bundle is up to date with this checkpoint and data", local)
-    return export_bundle(checkpoint, local, dataset)
+    seconds: float = 0.5  # of each measurement in a turn
+    vlm_images: int = 40
 
 
 def entries(bundle: Bundle, options: Options) -> list[Entry]:
@@ -100,75 +68,132 @@ def entries(bundle: Bundle, options: Options) -> list[Entry]:
                     log.debug("%s: %s", name, error)
                     continue
             found.append(Entry(name, precision, "cpu" if name == "cpu" else "cuda", default, ours=True))
+    return found + _peers(device, options)
+
+
+def _peers(device: str, options: Options) -> list[Entry]:
     fast = "fp16" if device == "cuda" else "bf16" if hardware.has_bfloat16() else "fp32"
+    vlm_type = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}[hardware.fast_dtype()]
+    vlm_device = hardware.device().type
     peers = [Entry("torch-compile", fast, device), Entry("onnx-plain", "fp32", device)]
     if device == "cuda":
         peers.append(Entry("torch-cuda-graph", fast, device))
-    elif importlib.util.find_spec("openvino"):
-        peers.append(Entry("openvino", "default"))
-    elif options.peers is None or "openvino" in options.peers:
-        log.warning("OpenVINO is left out; to time it, run: pip install openvino")
-    return found + [peer for peer in peers if options.peers is None or peer.name in options.peers]
+    else:
+        peers += [Entry("openvino", "default"), Entry("openvino-int8", "nncf")]
+    peers.append(Entry("smolvlm", vlm_type, vlm_device))
+    if vlm_device == "cpu" and accelerated.available():
+        peers.append(Entry("smolvlm-int8", "384px"))
+    for name in set(options.peers).difference(peer.name for peer in peers):
+        log.warning("%s is left out: it does not suit this machine or backend", name)
+    chosen = []
+    for peer in peers:
+        if peer.name in options.peers or (options.all_peers and peer.name not in VLM_PEERS):
+            if all(map(importlib.util.find_spec, packages := PACKAGES.get(peer.name, []))):
+                chosen.append(peer)
+            else:
+                log.warning("%s is left out; to time it, run: pip install %s", peer.name, " ".join(packages))
+    return chosen
 
 
 def compare(
-    checkpoint: Checkpoint, bundle: Bundle, examples: Sequence[Example], options: Options
+    checkpoint: Checkpoint, bundle: Bundle, dataset: Dataset, examples: Sequence[Example], options: Options
 ) -> tuple[list[Row], list[str]]:
-    """The rows, and a message for each contender that failed."""
+    """The rows, and a message for each contender that failed. `dataset` calibrates the peers' int8."""
     examples = [example for example in examples if _readable(example.path)]
     if not examples:
         raise EdgecapError("none of the images can be read")
-    paths = [example.path for example in examples]
-    references = References([example.captions for example in examples])
-    folders = {str(folder): _photos(folder) for folder in options.photos}
     chosen, failures = entries(bundle, options), []
-    with ExitStack() as stack:
-        plain = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        if any(entry.name in ("onnx-plain", "openvino") for entry in chosen):
-            export_plain(checkpoint.model, plain)
-        setting = Setting(
-            checkpoint.path, bundle.path, plain, options.beam, options.threads or usable_cores()
-        )
-        exact = setting
-        if "fp32" not in bundle.precisions and any(
-            entry.ours and entry.precision == "fp32" for entry in chosen
-        ):
-            exact = replace(
-                setting, bundle=export_bundle(checkpoint, plain / "exact", precisions=["fp32"]).path
-            )
-        running, baseline = [], None
+    run = _Run(checkpoint, bundle, dataset, examples, options, any(one.name in VLM_PEERS for one in chosen))
+    with run.workers:
         for entry in tqdm(chosen, "Captioning", disable=None, leave=False):
-            began = time.perf_counter()
-            worker = Worker(entry, exact if entry.precision == "fp32" else setting, bundle.size)
-            stack.callback(worker.close)
             try:
-                memory = worker.ask("first", paths[0])
-                row = Row(
-                    entry.name,
-                    entry.precision,
-                    entry.device,
-                    entry.default,
-                    time.perf_counter() - began,
-                    memory,
-                )
-                captions = worker.ask("captions", paths, BATCHES[entry.device][0])
-                worker.ask("hold", paths[:HELD])
-                row.images_per_s, row.batch = _best_batch(worker, BATCHES[entry.device], options.seconds)
+                run.add(entry)
             except EdgecapError as error:
-                if baseline is None:
+                if not run.rows:  # the reference
                     raise
                 failures.append(f"{entry.name} {entry.precision} failed: {error}")
-                continue
-            scores = references.score(captions)
-            baseline = baseline or (captions, scores)
-            row.bleu4, row.cider = scores.bleu4, scores.cider
-            row.cider_change = paired_interval(scores, baseline[1])
-            row.equal = float(
-                np.mean([ours == theirs for ours, theirs in zip(captions, baseline[0], strict=True)])
+        if run.waiting:
+            run.timing.take_turns(run.waiting)
+    return run.rows, failures
+
+
+class _Run:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        bundle: Bundle,
+        dataset: Dataset,
+        examples: Sequence[Example],
+        options: Options,
+        with_vlm: bool,
+    ) -> None:
+        self.checkpoint, self.bundle, self.dataset = checkpoint, bundle, dataset
+        self.paths = [example.path for example in examples]
+        self.references = References([example.captions for example in examples])
+        self.sample = min(options.vlm_images, len(examples)) if with_vlm else None
+        self.setting = Setting(checkpoint.path, bundle.path, options.beam, options.threads or usable_cores())
+        folders = {str(folder): _photos(folder) for folder in options.photos}
+        self.timing = Timing(options.rounds, options.seconds, self.setting.threads, folders)
+        self.rows: list[Row] = []
+        self.baseline: list[str] = []  # the first row's captions
+        self.waiting: list[tuple[Row, Worker]] = []  # to be timed in turns
+        self.workers = ExitStack()
+
+    def add(self, entry: Entry) -> None:
+        setting, began = self._setting(entry), time.perf_counter()
+        with ExitStack() as own:
+            worker = Worker(entry, setting, self.bundle.size)
+            own.callback(worker.close)
+            memory = worker.ask("first", self.paths[0])
+            row = Row(
+                entry.name, entry.precision, entry.device, entry.default, time.perf_counter() - began, memory
             )
-            running.append((row, worker))
-        _take_turns(running, min(len(paths), HELD), folders, options)
-    return [row for row, _ in running], failures
+            row.notes = worker.notes
+            if entry.name in VLM_PEERS:
+                self._measure_vlm(row, worker)
+            else:
+                self._score(row, worker.ask("captions", self.paths, BATCHES[entry.device][0]))
+                worker.ask("hold", self.paths[:HELD])
+                row.images_per_s, row.batch = self.timing.best_batch(worker, BATCHES[entry.device])
+                if entry.device == "cpu":
+                    self.waiting.append((row, worker))
+                    self.workers.push(own.pop_all())
+                else:  # now, so that each has the GPU's memory to itself
+                    self.timing.take_turns([(row, worker)])
+        self.rows.append(row)
+
+    def _setting(self, entry: Entry) -> Setting:
+        if entry.name == "openvino-int8":
+            return replace(self.setting, graphs=nncf_graphs(self.checkpoint, self.bundle, self.dataset))
+        if entry.name in PLAIN_PEERS:
+            return replace(self.setting, graphs=plain_graphs(self.checkpoint))
+        if entry.ours and entry.precision == "fp32" and "fp32" not in self.bundle.precisions:
+            return replace(self.setting, bundle=cached_bundle(self.checkpoint.path, precision="fp32").path)
+        return self.setting
+
+    def _score(self, row: Row, captions: list[str]) -> None:
+        self.baseline = self.baseline or captions
+        scores = self.references.score(captions)
+        row.bleu4, row.cider = scores.bleu4, scores.cider
+        row.cider_change = paired_interval(scores, self.references.score(self.baseline))
+        row.equal = float(
+            np.mean([ours == theirs for ours, theirs in zip(captions, self.baseline, strict=True)])
+        )
+        self._score_sample(row, captions)
+
+    def _score_sample(self, row: Row, captions: list[str]) -> None:
+        """Words are weighted as in the whole split, and an image's CIDEr depends on no other's caption."""
+        if self.sample:
+            scores = self.references.score(captions + self.baseline[len(captions) :])
+            row.sample_images, row.sample_cider = self.sample, float(scores.image_cider[: self.sample].mean())
+
+    def _measure_vlm(self, row: Row, worker: Worker) -> None:
+        """From files, and not in turns: it takes hundreds of times as long as the rest."""
+        paths, began = self.paths[: self.sample], time.perf_counter()
+        captions = worker.ask("captions", paths)
+        row.images_per_s = len(paths) / (time.perf_counter() - began)
+        row.latency_ms = 1000 * float(np.median(worker.ask("latencies", paths[: self.timing.rounds])))
+        self._score_sample(row, captions)
 
 
 def _photos(folder: Path) -> list[Path]:
@@ -185,47 +210,3 @@ def _readable(path: Path) -> bool:
         log.warning("Skipped %s: %s", path, error)
         return False
     return True
-
-
-def _count(rate: float, seconds: float, batch: int) -> int:
-    """Images for one turn, in an even number of whole batches."""
-    return 2 * batch * max(1, round(rate * seconds / batch / 2))
-
-
-def _best_batch(worker: Worker, batches: Sequence[int], seconds: float) -> tuple[float, int]:
-    rates: list[tuple[float, int]] = []
-    for batch in batches:
-        worker.ask("rate", 2 * batch, batch)  # loads or compiles for this shape
-        rough = worker.ask("rate", 2 * batch, batch)
-        # Once a batch takes over a quarter of a second, its overhead is spread thin.
-        if rough < 4 * batch:
-            return max([*rates, (rough, batch)])
-        rates.append((worker.ask("rate", _count(rough, seconds, batch), batch), batch))
-    return max(rates)
-
-
-def _take_turns(
-    running: list[tuple[Row, Worker]], held: int, folders: dict[str, list[Path]], options: Options
-) -> None:
-    """Interleaved, so that a change in the machine's speed falls on all alike. All see the same images singly."""
-    slowest = min(row.images_per_s for row, _ in running)
-    each = int(np.clip(slowest * options.seconds, 4, HELD // options.rounds or 1))
-    samples: list[dict[str, list[float]]] = [{key: [] for key in ("one", "many", *folders)} for _ in running]
-    for turn in tqdm(range(options.rounds), "Timing", disable=None, leave=False):
-        for (row, worker), found in zip(running, samples, strict=True):
-            time.sleep(0.05)  # for the last one's threads to stop spinning
-            found["one"] += worker.ask(
-                "latencies", [index % held for index in range(turn * each, (turn + 1) * each)]
-            )
-            found["many"].append(
-                worker.ask("rate", _count(row.images_per_s, options.seconds, row.batch), row.batch)
-            )
-            for name, files in folders.items():
-                rough = found[name][-1] if found[name] else worker.ask("rate", row.batch, row.batch, files)
-                found[name].append(
-                    worker.ask("rate", _count(rough, options.seconds, row.batch), row.batch, files)
-                )
-    for (row, _), found in zip(running, samples, strict=True):
-        row.latency_ms, row.latency_p99_ms = (1000 * np.percentile(found["one"], [50, 99])).tolist()
-        row.images_per_s = float(np.median(found["many"]))
-        row.files_per_s = {name: float(np.median(found[name])) for name in folders}

@@ -1,25 +1,18 @@
-"""What is compared. Each contender is opened in a process of its own, which imports only what it needs."""
+"""What is compared, and what each must offer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
-from runtime.backends import usable_cores
 from runtime.result import Caption
 
-
-@dataclass(frozen=True)
-class Setting:
-    """What every contender shares."""
-
-    checkpoint: Path
-    bundle: Path
-    plain: Path  # a folder with the plain ONNX export, for the peers that need it
-    beam: int
-    threads: int = usable_cores()
+TORCH_PEERS = ("torch-compile", "torch-cuda-graph")
+PLAIN_PEERS = ("onnx-plain", "openvino", "openvino-int8")  # they run an ordinary export
+VLM_PEERS = ("smolvlm", "smolvlm-int8")
+PEERS = (*TORCH_PEERS, *PLAIN_PEERS, *VLM_PEERS)
 
 
 @dataclass(frozen=True)
@@ -31,31 +24,20 @@ class Entry:
     ours: bool = False
 
 
-class Contender(Protocol):
-    def one(self, pixels: np.ndarray) -> Caption: ...
-
-    def many(self, pixels: Sequence[np.ndarray], batch: int) -> Iterator[Caption]: ...
-
-    def files(self, paths: Sequence[Path], batch: int) -> Iterator[Caption]: ...
-
-
 @dataclass(frozen=True)
-class _Engine:
-    one: Callable[[np.ndarray], Caption]
-    many: Callable[..., Iterator[Caption]]
-    files: Callable[..., Iterator[Caption]]
+class Setting:
+    """The model and the search that a contender runs."""
+
+    checkpoint: Path
+    bundle: Path
+    beam: int
+    threads: int
+    graphs: Path | None = None  # the folder of an ordinary export, for the peers that need one
 
 
-def open_contender(entry: Entry, setting: Setting) -> Contender:
-    if entry.ours:
-        from runtime.captioner import Captioner
+class Contender(Protocol):
+    """An image is a file, or an RGB array of any size."""
 
-        captioner = Captioner(setting.bundle, entry.name, entry.precision, setting.beam, setting.threads)
-        return _Engine(captioner.caption, captioner.caption_many, captioner.caption_many)  # type: ignore[return-value]
-    if entry.name in ("onnx-plain", "openvino"):
-        from export.compare.plain_search import PlainPeer
+    def caption(self, image: Path | np.ndarray) -> Caption: ...
 
-        return PlainPeer(entry, setting)
-    from export.compare.torch_peers import TorchPeer
-
-    return TorchPeer(entry, setting)
+    def caption_many(self, images: Iterable[Path | np.ndarray], batch: int) -> Iterator[Caption]: ...

@@ -1,14 +1,12 @@
 """The peers that run a plain export, on ONNX Runtime or OpenVINO, and search in NumPy."""
 
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from export.compare.contenders import Entry, Setting
-from export.compare.loading import read_ahead
+from export.compare.peer import Peer
 from runtime.beams import Trace, first_scores, settled
 from runtime.bundle import Bundle
 from runtime.manifest import ENCODER, DecoderGraph
@@ -17,11 +15,11 @@ from runtime.result import Caption
 Run = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]
 
 
-def _onnx_runtime(file: Path, entry: Entry, setting: Setting, batch: int) -> Run:
+def _onnx_runtime(file: Path, entry: Entry, setting: Setting, batch: int, alone: bool) -> Run:
     from runtime.backends.onnx_runtime import ort, session_options
 
     options = session_options(batch=batch, beam=setting.beam)
-    options.intra_op_num_threads = setting.threads
+    options.intra_op_num_threads = setting.threads if alone else 1
     options.add_session_config_entry("session.force_spinning_stop", "1")  # twice as fast as its default here
     provider = "CUDAExecutionProvider" if entry.device == "cuda" else "CPUExecutionProvider"
     if entry.device == "cuda":
@@ -36,57 +34,33 @@ def _onnx_runtime(file: Path, entry: Entry, setting: Setting, batch: int) -> Run
     )
 
 
-def _openvino(file: Path, entry: Entry, setting: Setting, batch: int) -> Run:
-    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # importing its converter sends telemetry
-    import openvino
+def _openvino(file: Path, setting: Setting, batch: int, alone: bool) -> Run:
+    from export.compare import open_vino
 
-    core = openvino.Core()
-    model = core.read_model(file)
-    shapes = {}
-    for port in model.inputs:  # fixed shapes are much faster than its dynamic ones
-        sizes = [size.get_length() if size.is_static else setting.beam for size in port.partial_shape]
-        shapes[port.any_name] = [batch, *sizes[1:]]
-    model.reshape(shapes)
-    compiled = core.compile_model(
-        model, "CPU", {"INFERENCE_NUM_THREADS": setting.threads, "PERFORMANCE_HINT": "LATENCY"}
-    )
-    request, names = compiled.create_infer_request(), [port.names for port in compiled.outputs]
-
-    def run(feed: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        results = request.infer(
-            {name: feed[name] for name in shapes}, share_inputs=True, share_outputs=True
-        ).to_tuple()
-        return {name: result for aliases, result in zip(names, results, strict=True) for name in aliases}
-
-    return run
+    return open_vino.load(file, batch, setting.beam, setting.threads, 1 if alone else setting.threads)
 
 
-class PlainPeer:
+class PlainPeer(Peer):
     def __init__(self, entry: Entry, setting: Setting) -> None:
-        self.entry, self.setting, self.bundle = entry, setting, Bundle.open(setting.bundle)
+        self.bundle = Bundle.open(setting.bundle)
+        super().__init__(entry, setting, self.bundle.size)
         self.search, self.phrasing = self.bundle.search(setting.beam), self.bundle.phrasing()
-        self.loaded: dict[int, dict[str, Run]] = {}
+        self.loaded: dict[tuple[int, bool], dict[str, Run]] = {}
 
-    def one(self, pixels: np.ndarray) -> Caption:
-        return self._caption(pixels[None])[0]
+    def _engine(self, graph: str, batch: int, alone: bool) -> Run:
+        assert self.setting.graphs
+        file = self.setting.graphs / f"{graph}.{'xml' if self.entry.name == 'openvino-int8' else 'onnx'}"
+        if self.entry.name == "onnx-plain":
+            return _onnx_runtime(file, self.entry, self.setting, batch, alone)
+        return _openvino(file, self.setting, batch, alone)
 
-    def many(self, pixels: Iterable[np.ndarray], batch: int) -> Iterator[Caption]:
-        images = iter(pixels)
-        while chunk := list(islice(images, batch)):
-            yield from self._caption(np.stack(chunk + chunk[-1:] * (batch - len(chunk))))[: len(chunk)]
-
-    def files(self, paths: Sequence[Path], batch: int) -> Iterator[Caption]:
-        return self.many(read_ahead(paths, self.bundle.size, self.setting.threads, 2 * batch), batch)
-
-    def _caption(self, pixels: np.ndarray) -> list[Caption]:
+    def caption_pixels(self, pixels: np.ndarray, alone: bool) -> list[Caption]:
         batch = len(pixels)
-        if batch not in self.loaded:
-            load = _openvino if self.entry.name == "openvino" else _onnx_runtime
-            files = {graph: self.setting.plain / f"{graph}.onnx" for graph in self.bundle.graphs}
-            self.loaded[batch] = {
-                graph: load(file, self.entry, self.setting, batch) for graph, file in files.items()
+        if (batch, alone) not in self.loaded:
+            self.loaded[batch, alone] = {
+                name: self._engine(name, batch, alone) for name in self.bundle.graphs
             }
-        graphs, score = self.loaded[batch], first_scores(batch, self.search.beam)
+        graphs, score = self.loaded[batch, alone], first_scores(batch, self.search.beam)
         started = graphs[ENCODER]({"pixels": pixels, "score": score})
         traces = [self._search(graphs[one.graph], one, started, score) for one in self.bundle.decoders]
         return self.phrasing.captions(zip(*traces, strict=True), started["prior"][:, 0].tolist())

@@ -1,7 +1,5 @@
 """The PyTorch peers: eager, torch.compile with the search in eager, and the whole search as one CUDA graph."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ from timm.utils import reparameterize_model
 from torch import Tensor
 
 from export.compare.contenders import Entry, Setting
-from export.compare.loading import read_ahead
+from export.compare.peer import Peer
 from runtime.beams import Trace, first_scores
 from runtime.result import Caption
 from train.checkpoint import load_checkpoint
@@ -20,14 +18,13 @@ from train.models.reference import ReferenceCaptioner
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
-class TorchPeer:
+class TorchPeer(Peer):
     def __init__(self, entry: Entry, setting: Setting) -> None:
         torch.set_num_threads(setting.threads)
         torch.backends.cudnn.allow_tf32 = False  # fp32 means fp32, for the reference
         torch.backends.cudnn.benchmark = True
         model = load_checkpoint(setting.checkpoint).model.to(entry.device).requires_grad_(False)
-        self.threads, self.size = setting.threads, model.config.encoder.size
-        self.autocast = torch.autocast(entry.device, DTYPES[entry.precision], entry.precision != "fp32")
+        super().__init__(entry, setting, model.config.encoder.size)
         if entry.name != "pytorch":
             torch._inductor.config.freezing = True  # folds batch norm, and packs the weights once
             torch._dynamo.config.recompile_limit = 64
@@ -44,16 +41,12 @@ class TorchPeer:
                     step.decoder.step = torch.compile(step.decoder.step, dynamic=False)  # type: ignore[method-assign]
                     step.decoder.head = torch.compile(step.decoder.head, dynamic=False)  # type: ignore[method-assign]
 
-    def one(self, pixels: np.ndarray) -> Caption:
-        with self.autocast:
-            return self.reference.caption(pixels)
-
-    def many(self, pixels: Iterable[np.ndarray], batch: int) -> Iterator[Caption]:
-        with self.autocast:
-            yield from self.reference.caption_many(pixels, batch)
-
-    def files(self, paths: Sequence[Path], batch: int) -> Iterator[Caption]:
-        return self.many(read_ahead(paths, self.size, self.threads, 2 * batch), batch)
+    def caption_pixels(self, pixels: np.ndarray, alone: bool) -> list[Caption]:
+        # Both settings are the calling thread's own.
+        if torch.get_num_threads() != (threads := self.setting.threads if alone else 1):
+            torch.set_num_threads(threads)
+        with torch.autocast(self.entry.device, DTYPES[self.entry.precision], self.entry.precision != "fp32"):
+            return self.reference.caption_pixels(pixels)
 
 
 class _Captured(ReferenceCaptioner):

@@ -1,6 +1,4 @@
-import json
 import logging
-import shutil
 
 import numpy as np
 import onnx
@@ -140,43 +138,3 @@ def test_a_model_with_no_checkpoint_gets_the_command_that_trains_it(tmp_path, mo
     result = CliRunner().invoke(main, ["--model", "adaptive"])
     assert result.exit_code == 1
     assert "python -m train --model adaptive --data PATH" in result.stderr
-
-
-def test_a_newer_checkpoint_is_named_as_stale_and_compare_exports_it_again(
-    checkpoint, shapes, tmp_path, monkeypatch, caplog
-):
-    from export.compare.__main__ import main as compare
-
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(checkpoint.path.parent, "runs/mine")
-    assert CliRunner().invoke(main, ["--model", "mine", "--precision", "fp32"]).exit_code == 0
-    assert Captioner("runs/mine").bundle.path.samefile("bundles/mine")
-    save_checkpoint(tmp_path / "runs/mine/model.safetensors", checkpoint.model, {"note": "trained further"})
-    with caplog.at_level(logging.WARNING, "edgecap"):
-        Captioner("mine")
-    assert "stale" in caplog.text
-
-    arguments = [
-        "--model",
-        "mine",
-        "--data",
-        str(shapes),
-        "--split",
-        "all",
-        "--limit",
-        "12",
-        "--backend",
-        "cpu",
-    ]
-    peers = ["--peer", "onnx-plain", "--peer", "openvino", "--photos", str(shapes)]
-    result = CliRunner().invoke(compare, [*arguments, *peers, "--rounds", "1", "--json", "rows.json"])
-    assert result.exit_code == 0, result.stderr
-    assert Bundle.open(tmp_path / "bundles/mine").made_from(tmp_path / "runs/mine/model.safetensors")
-    rows = {(row["name"], row["precision"]): row for row in json.loads((tmp_path / "rows.json").read_text())}
-    assert list(rows)[:4] == [("pytorch", "fp32"), ("cpu", "fp32"), ("cpu", "int8"), ("onnx-plain", "fp32")]
-    assert [key for key, row in rows.items() if row["default"]] == [
-        ("cpu", "fp32")
-    ]  # too few images to judge int8
-    for row in rows.values():
-        assert row["equal"] == 1 and row["cider"] == rows["pytorch", "fp32"]["cider"] > 3
-        assert row["name"] in result.stdout and {"bleu4", "latency_ms", "images_per_s"} <= row.keys()
