@@ -9,10 +9,10 @@ import numpy as np
 from runtime.errors import EdgecapError
 from runtime.vocabulary import STOP, STOP_WORD, Vocabulary
 from train.datasets import Example
-from train.evaluation.diagnostics import DANGLING
 from train.loop.recipe import Recipe
 from train.metrics import tokenize
 from train.metrics.ngrams import Sentences, starts_of
+from train.metrics.wellformed import DANGLING
 
 MAX_WORDS = 100  # of one caption; training reads no further
 ENDING = 0.02  # a word may end a caption if it does in this share of its uses
