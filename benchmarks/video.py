@@ -10,9 +10,9 @@ import tempfile
 import time
 from collections.abc import Callable
 from fractions import Fraction
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import av
 import click
@@ -20,9 +20,11 @@ import numpy as np
 import psutil
 from PIL import Image
 
+from runtime.camera.scene import Scene
 from runtime.camera.watch import Watch
 from runtime.captioner import Captioner
 from runtime.cli import captioner_options, command
+from runtime.video import read_frames
 
 ROOT = Path(__file__).parents[1]
 FPS = Fraction(30000, 1001)
@@ -69,14 +71,11 @@ def every_frame(video: Path, captioner: Captioner, rounds: int) -> None:
             container.streams.video[0].codec_context.thread_type = "AUTO"
             return sum(1 for _ in container.decode(video=0))
 
-    runs = []
-    caption = captioner.caption
-    with mock.patch.object(
-        captioner, "caption", lambda *given, **named: runs.append(1) or caption(*given, **named)
-    ):
-        costs = [(cost(decode), cost(lambda: sum(1 for _ in Watch(video, captioner)))) for _ in range(rounds)]
+    costs = [(cost(decode), cost(lambda: sum(1 for _ in Watch(video, captioner)))) for _ in range(rounds)]
+    scenes = [Scene.of(frame.picture.rgb((224, 224))) for frame in islice(read_frames(video), 100)]
+    moving = np.mean([later.differs(earlier) for earlier, later in pairwise(scenes)])
     alone, whole = np.median(costs, axis=0)
-    print(f"the model ran on {len(runs) / rounds:.0f} of {whole[2]:.0f} frames")
+    print(f"{whole[2]:.0f} frames, of which {moving:.0%} differ enough from the last to need the model")
     for column, clock in enumerate(("wall", "CPU")):
         first, second = (1000 * row[column] / row[2] for row in (alone, whole))
         print(f"{clock} ms a frame: decoding {first:.2f}, captioning {second:.2f}, {second / first:.2f}x")

@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import deque
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -29,20 +28,20 @@ class Arrival:
 
 
 class Feed:
-    """Holds one frame. A live source overwrites it; a file waits until it has been taken.
+    """Holds a live source's newest frame, or the next `batch` frames of a file, which waits until they are taken.
 
     With `every`, only one frame in so many seconds is fetched. With `wait`, a live source may be down at the start.
     """
 
-    def __init__(self, source: Source, every: float = 0.0, wait: bool = False) -> None:
+    def __init__(self, source: Source, every: float = 0.0, wait: bool = False, batch: int = 1) -> None:
         self.live = source.path is None  # a URL or a pipeline may yet turn out to be a recording
         self.fps = DEFAULT_FPS
         self.duration: float | None = None
-        self._source, self._every, self._wait = source, every, wait
+        self._source, self._every, self._wait, self._batch = source, every, wait, batch
         self._lost = False
         self._last: Frame | None = None
         self._began = 0.0
-        self._arrivals: deque[Arrival] = deque()  # at most a frame, an outage and a frame
+        self._arrivals: list[Arrival] = []  # when live, at most a frame, an outage and a frame
         self._error: Exception | None = None
         self._ended = False
         self._closing = threading.Event()
@@ -50,17 +49,20 @@ class Feed:
         self._thread = threading.Thread(target=self._run, name="edgecap-feed", daemon=True)
         self._thread.start()
 
-    def take(self, timeout: float) -> Arrival | None:
-        """What came next, or None if nothing did in time. Raises `EOFError` after a file's last frame."""
+    def take(self, timeout: float) -> list[Arrival]:
+        """What came in time: one arrival, or up to `batch` of a file's. Raises `EOFError` after a file's last frame."""
         with self._turn:
-            if not self._turn.wait_for(lambda: self._arrivals or self._ended, timeout):
-                return None
-            if not self._arrivals:
+            self._turn.wait_for(lambda: self._ready() or self._ended, timeout)
+            if self._ended and not self._arrivals:
                 raise self._error or EOFError
-            arrival = self._arrivals.popleft()
+            taken = self._arrivals[: 1 if self.live else self._batch]
+            del self._arrivals[: len(taken)]
             self._turn.notify_all()
-        # A file's frame was decoded ahead, and its wait is nobody's lag.
-        return arrival if self.live else replace(arrival, at=time.perf_counter())
+        # A file's frames were decoded ahead, and their wait is nobody's lag.
+        return taken if self.live else [replace(arrival, at=time.perf_counter()) for arrival in taken]
+
+    def _ready(self) -> bool:
+        return len(self._arrivals) >= (1 if self.live else self._batch)
 
     def close(self) -> None:
         """Release the source. A stalled one is left to its timeout, and released then."""
@@ -119,14 +121,15 @@ class Feed:
                 self._lost = False
                 log.info("%s: connected", self._source.name)
             with self._turn:
-                self._turn.wait_for(lambda: self.live or not self._arrivals or self._closing.is_set())
+                self._turn.wait_for(lambda: self.live or not self._ready() or self._closing.is_set())
                 if self._closing.is_set():
                     return
-                if self._arrivals and not self._arrivals[-1].cause:
+                if self.live and self._arrivals and not self._arrivals[-1].cause:
                     self._arrivals.pop()
                 self._arrivals.append(Arrival(frame, now))
                 self._last = frame
-                self._turn.notify_all()
+                if self._ready():
+                    self._turn.notify_all()
 
     def _report_outage(self, cause: str) -> None:
         now = time.perf_counter()

@@ -1,6 +1,7 @@
 """From frames to steady captions: when the model runs, and when its answer replaces the one on show."""
 
 from collections import Counter, deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,7 +10,8 @@ from runtime.camera.observation import FAULT_TEXT, Fault, State
 from runtime.camera.options import WatchOptions
 from runtime.camera.scene import SMALLEST_SIDE, Scene
 from runtime.captioner import Captioner
-from runtime.video import ArrayPicture, Picture
+from runtime.result import Caption
+from runtime.video import ArrayPicture, Frame, Picture
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,15 @@ class Verdict:
     text: str
     confidence: float = field(default=0.0, compare=False)
     attention: np.ndarray | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Glance:
+    """What is known of a frame before the model runs."""
+
+    fault: Fault | None
+    rgb: np.ndarray | None = None  # the model's input, if the frame needs a caption of its own
+    cut: bool = False
 
 
 class Steadier:
@@ -51,26 +62,43 @@ class Narrator:
         self._steadier = Steadier(options.hold)
         self._fault: Fault | None = None
         # The last frame that the model saw. Comparing with it, not the previous frame, catches slow changes.
-        self._seen: tuple[Scene, Verdict] | None = None
+        self._seen: Scene | None = None
+        self._answer: Verdict | None = None
 
-    def describe(self, picture: Picture | ArrayPicture, time: float, attention: bool) -> Verdict:
+    def describe(self, frames: Sequence[Frame], attention: bool = False) -> list[Verdict]:
+        """Which frames need the model depends on their pixels alone, so those of one call share a batch."""
+        unanswered = attention and self._answer is not None and self._answer.attention is None
+        glances = [self._glance(frame.picture, unanswered) for frame in frames]
+        captions = self._caption([glance.rgb for glance in glances if glance.rgb is not None], attention)
+        verdicts = []
+        for frame, glance in zip(frames, glances, strict=True):
+            if glance.rgb is not None:
+                self._answer = self._verdict(next(captions))
+            if glance.fault:
+                verdicts.append(Verdict(glance.fault, FAULT_TEXT[glance.fault]))
+            else:
+                assert self._answer is not None
+                verdicts.append(self._steadier.choose(self._answer, frame.time, at_once=glance.cut))
+        return verdicts
+
+    def _glance(self, picture: Picture | ArrayPicture, again: bool) -> Glance:
         side = self._captioner.size
         rgb = picture.rgb((side, side))
         scene = Scene.of(rgb if side >= SMALLEST_SIDE else picture.rgb((SMALLEST_SIDE, SMALLEST_SIDE)))
         self._fault = scene.fault(self._fault)
-        if self._fault:
-            return Verdict(self._fault, FAULT_TEXT[self._fault])
-        cut = False
-        if self._seen is None or scene.differs(self._seen[0]):
-            cut = self._seen is not None and scene.is_cut_from(self._seen[0])
-            self._seen = scene, self._caption(rgb, attention)
-        elif attention and self._seen[1].attention is None:
-            self._seen = scene, self._caption(rgb, attention)
-        return self._steadier.choose(self._seen[1], time, at_once=cut)
+        if self._fault or not (again or self._seen is None or scene.differs(self._seen)):
+            return Glance(self._fault)
+        before, self._seen = self._seen, scene
+        return Glance(None, rgb, cut=before is not None and scene.is_cut_from(before))
 
-    def _caption(self, rgb: np.ndarray, attention: bool) -> Verdict:
-        caption = self._captioner.caption(rgb, attention=attention)
+    def _caption(self, images: list[np.ndarray], attention: bool) -> Iterator[Caption]:
+        if len(images) > 1 and not attention:
+            return iter(list(self._captioner.caption_many(images, len(images))))
+        return (self._captioner.caption(rgb, attention=attention) for rgb in images)
+
+    def _verdict(self, caption: Caption) -> Verdict:
         if self._options.unsure_below is not None:
             caption = replace(caption, unsure_below=self._options.unsure_below)
-        state: State = "unsure" if caption.unsure else "ok"
-        return Verdict(state, caption.text, caption.confidence, caption.attention)
+        return Verdict(
+            "unsure" if caption.unsure else "ok", caption.text, caption.confidence, caption.attention
+        )

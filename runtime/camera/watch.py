@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,6 +16,7 @@ from runtime.captioner import Captioner
 from runtime.video.sampling import Schedule
 
 PATIENCE = 0.1  # seconds that the loop waits for a frame before it looks at `stop` and the window again
+BATCH = 12  # frames of a file that are captioned together, when every frame is and none is drawn
 LOST = Verdict("lost", NO_SIGNAL)
 
 
@@ -80,25 +81,42 @@ class Watch:
         """
         # Either this loop or the source picks the frames that are due.
         ours, theirs = (self.options.every, 0.0) if between else (0.0, self.options.every)
-        narrator, schedule = Narrator(self.captioner, self.options), Schedule(ours)
-        verdict: Verdict | None = None
-        with closing(Feed(self._source, theirs, self.options.wait)) as feed:
-            while not self.stopped:
-                try:
-                    arrival = feed.take(PATIENCE)
-                except EOFError:
+        batch = 1 if between or self.options.every else BATCH
+        with closing(Feed(self._source, theirs, self.options.wait, batch)) as feed:
+            before: Verdict | None = None
+            for arrival, verdict, sampled in self._verdicts(feed, ours):
+                if self.stopped:
                     return
-                observation, outage, sampled, before = None, None, False, verdict
-                if arrival and arrival.cause:
-                    narrator, schedule, verdict = Narrator(self.captioner, self.options), Schedule(ours), LOST
-                    outage = _observe(arrival, verdict, True, True)
-                elif arrival:
-                    sampled = schedule.take(arrival.frame.time)
-                    if sampled or verdict is None:
-                        attention = self.attention and self.captioner.has_attention
-                        verdict = narrator.describe(arrival.frame.picture, arrival.frame.time, attention)
-                    observation = _observe(arrival, verdict, verdict != before, feed.live)
-                yield Step(observation, sampled, verdict is LOST, feed.fps, feed.duration, outage)
+                seen = (
+                    _observe(arrival, verdict, verdict != before or verdict is LOST, feed.live)
+                    if arrival and verdict
+                    else None
+                )
+                before, lost = verdict, verdict is LOST
+                yield Step(
+                    None if lost else seen, sampled, lost, feed.fps, feed.duration, seen if lost else None
+                )
+
+    def _verdicts(self, feed: Feed, every: float) -> Iterator[tuple[Arrival | None, Verdict | None, bool]]:
+        """Each arrival, or None after a wait; the verdict that stands then; and whether the frame was looked at."""
+        narrator, schedule, verdict = Narrator(self.captioner, self.options), Schedule(every), None
+        while True:
+            try:
+                arrivals = feed.take(PATIENCE)
+            except EOFError:
+                return
+            if not arrivals:
+                yield None, verdict, False
+            elif arrivals[0].cause:  # what comes back is captioned at once, whatever was seen before
+                narrator, schedule, verdict = Narrator(self.captioner, self.options), Schedule(every), LOST
+                yield arrivals[0], verdict, False
+            elif schedule.take(arrivals[0].frame.time):  # several come only when all are due
+                attention = self.attention and self.captioner.has_attention
+                verdicts = narrator.describe([arrival.frame for arrival in arrivals], attention)
+                for arrival, verdict in zip(arrivals, verdicts, strict=True):
+                    yield arrival, verdict, True
+            else:
+                yield arrivals[0], verdict, False
 
 
 def _observe(arrival: Arrival, verdict: Verdict, changed: bool, live: bool) -> Observation:

@@ -10,11 +10,16 @@ import numpy as np
 from av.sidedata.sidedata import SideDataContainer
 from PIL import Image
 
-from runtime.images import prepare, upright
+from runtime.images import upright
+from runtime.images.resizing import squash
 from runtime.video.colour import to_srgb
 
 # By their codes in ITU-T H.273.
 MATRICES = {1: "bt709", 4: "fcc", 5: "bt470bg", 6: "smpte170m", 7: "smpte240m", 9: "bt2020nc", 10: "bt2020nc"}
+
+PLANAR = {
+    f"yuv{full}{chroma}p" for full in ("", "j") for chroma in (420, 422, 444)
+}  # 8 bits, a plane a colour
 
 Filters = tuple[tuple[str, str | None], ...]
 
@@ -65,6 +70,13 @@ class Picture:
         tags = "color_primaries=unknown:color_trc=unknown:field_mode=prog"  # the scaler refuses some values
         if not (frame.format.is_rgb or frame.format.has_palette):
             tags += f":colorspace={matrix}:range={'full' if full else 'limited'}"
+        if (
+            width == height
+            and size != self.size
+            and frame.format.name in PLANAR
+            and frame.planes[0].line_size > 0
+        ):
+            frame = _squashed(frame, width)
         # Averaging areas is the cheapest filter that does not alias, but is too soft near the stored size.
         method = "area" if frame.width * frame.height >= 4 * width * height else "bicubic"
         filters: Filters = (
@@ -127,13 +139,22 @@ class ArrayPicture:
     def rgb(self, size: tuple[int, int] | None = None) -> np.ndarray:
         pixels = self._bgr  # scaling treats the channels alike, so their order can wait
         if size and size[0] == size[1]:
-            pixels = prepare(pixels, size[0])
+            pixels = squash(pixels, size[0])
         elif size:
             pixels = np.asarray(Image.fromarray(pixels).resize(size, reducing_gap=2.0))
         return np.ascontiguousarray(pixels[..., ::-1])
 
     def bgr(self) -> np.ndarray:
         return self._bgr
+
+
+def _squashed(frame: av.VideoFrame, side: int) -> av.VideoFrame:
+    """A model's input is resized as a photo is, plane by plane, which is also faster than FFmpeg's scaler."""
+    planes = []
+    for plane in frame.planes:
+        rows = np.frombuffer(plane, np.uint8).reshape(plane.height, plane.line_size)
+        planes.append(squash(rows[:: 2 if frame.interlaced_frame else 1, : plane.width], side))
+    return av.VideoFrame.from_ndarray(np.stack(planes), "yuv444p")
 
 
 @lru_cache(maxsize=32)

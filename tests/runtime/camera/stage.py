@@ -67,6 +67,9 @@ class ColourCaptioner:
         text = f"a {COLOURS[rgb.mean(axis=(0, 1)).argmax()]} board"
         return Caption(text, self.confidence, attention=weights if attention else None)
 
+    def caption_many(self, images, batch):
+        return map(self.caption, images)
+
 
 class Webcam:
     """Stands in for `cv2.VideoCapture`, and for the camera behind it."""

@@ -4,7 +4,7 @@ import pytest
 
 from runtime.camera.narrator import Narrator, Steadier, Verdict
 from runtime.camera.options import WatchOptions
-from runtime.video import ArrayPicture
+from runtime.video import ArrayPicture, Frame
 from tests.runtime.camera.stage import ColourCaptioner, board
 
 
@@ -31,9 +31,23 @@ def test_no_hold_shows_every_proposal():
     assert steadied("abab", hold=0) == "abab"
 
 
-def describe(frames, captioner):
+def describe(frames, captioner, batch=1):
     narrator = Narrator(captioner, WatchOptions())
-    return [narrator.describe(ArrayPicture(frame), index / 10, False) for index, frame in enumerate(frames)]
+    frames = [Frame(index, index / 10, ArrayPicture(bgr)) for index, bgr in enumerate(frames)]
+    return [
+        one
+        for start in range(0, len(frames), batch)
+        for one in narrator.describe(frames[start : start + batch])
+    ]
+
+
+@pytest.mark.parametrize("batch", [2, 5, 30])
+def test_frames_in_a_batch_get_the_verdicts_that_they_get_one_by_one(batch):
+    red, green = board("red"), board("green")
+    frames = [red // 10, red, red, board("red", shift=9), red // 10, green, green, red[..., ::-1], red] * 2
+    single, batched = ColourCaptioner(), ColourCaptioner()
+    assert describe(frames, batched, batch) == describe(frames, single)
+    assert batched.calls == single.calls < len(frames)
 
 
 def test_a_still_scene_runs_the_model_once_despite_noise():
@@ -64,6 +78,9 @@ def test_dark_and_blurred_frames_say_so_and_never_reach_the_model():
 def test_asking_for_attention_on_a_still_scene_runs_the_model_once_more():
     captioner = ColourCaptioner()
     narrator = Narrator(captioner, WatchOptions())
-    verdicts = [narrator.describe(ArrayPicture(board("red")), 0.0, wanted) for wanted in (False, True, True)]
+    verdicts = [
+        narrator.describe([Frame(0, 0.0, ArrayPicture(board("red")))], wanted)[0]
+        for wanted in (False, True, True)
+    ]
     assert [verdict.attention is not None for verdict in verdicts] == [False, True, True]
     assert captioner.calls == 2

@@ -93,6 +93,7 @@ def test_all_eight_orientations_come_upright(tmp_path, turns, mirrored):
     assert picture.size == shown.shape[1::-1]
     assert np.abs(picture.rgb() - shown.astype(int)).mean() < 3
     assert picture.rgb((20, 10)).shape == (10, 20, 3)
+    assert np.abs(picture.rgb((16, 16)) - prepare(shown.copy(), 16).astype(int)).mean() < 3
 
 
 def test_an_interlaced_frame_shows_one_moment(tmp_path):
@@ -101,6 +102,7 @@ def test_an_interlaced_frame_shows_one_moment(tmp_path):
     picture = first(write_clip(tmp_path / "a.ts", [combed] * 2, x264_params="tff=1"))
     assert picture.size == (64, 64)
     assert np.abs(picture.rgb() - 200.0).max() < 10
+    assert np.abs(picture.rgb((16, 16)) - 200.0).max() < 10
 
 
 def test_a_frame_is_scaled_as_its_photo_would_be_and_without_aliasing():
