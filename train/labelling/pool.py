@@ -23,8 +23,8 @@ from train.models.encoders import Encoder
 GROUPS = 32  # nearest to a photo, whose sentences are then ranked
 SENTENCES = 10  # that a photo is given
 CENTRALITY = 0.3  # the weight of agreeing with the other candidates, beside nearness to the photo
-TEMPERATURE = 0.015  # of the groups' weights in that
-MARGIN = 0.06  # by which a sentence's score may trail the best one's
+TEMPERATURE = 0.02  # of the groups' weights in that
+MARGIN = 0.07  # by which a sentence's score may trail the best one's
 LARGEST_GROUP = 8
 
 
@@ -50,7 +50,7 @@ class Pool:
         self.starts = self.sizes.cumsum(0) - self.sizes
         # Several people's sentences describe a scene better than any one of them.
         rows = torch.arange(len(self.sentences))
-        self.groups = functional.normalize(functional.embedding_bag(rows, self.embeddings, self.starts))
+        self.groups = functional.embedding_bag(rows, self.embeddings, self.starts, mode="mean")
 
     def captions(self, photos: Sequence[Path]) -> list[list[str]]:
         features = self.cache.features(photos)
