@@ -52,8 +52,8 @@ def folded(pairs: list[Pair]) -> Iterator[None]:
 
 def _convolve(convolution: nn.Conv2d, norm: nn.BatchNorm2d, values: Tensor) -> Tensor:
     assert norm.running_mean is not None and norm.running_var is not None
-    # The scale of a fixed convolution stays fixed too, or its weights' gradient would be needed after all.
-    gain = norm.weight if convolution.weight.requires_grad else norm.weight.detach()
-    scale = gain * (norm.running_var + norm.eps).rsqrt()
-    weight, bias = convolution.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
+    # A fixed convolution's batch norm stays fixed too: even a bias's gradient would run the kernel for its weights'.
+    with torch.set_grad_enabled(torch.is_grad_enabled() and convolution.weight.requires_grad):
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        weight, bias = convolution.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
     return convolution._conv_forward(values, weight, bias)
