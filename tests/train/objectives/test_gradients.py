@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from runtime.vocabulary import Vocabulary
-from tests.pictures import picture, random_model
+from tests.pictures import picture, random_model, write_encoder
 from train.datasets import Example
 from train.inputs.batches import Batch, Corpus
 from train.inputs.words import Captions, build_vocabulary
@@ -63,10 +63,14 @@ def test_muon_steps_along_the_gradients_polar_factor_as_torchs_does(shape):
     assert (ours.flatten(1) - theirs).norm() < 0.05 * theirs.norm()
 
 
-def test_folding_batch_norms_keeps_the_features_and_the_gradients(encoder):
-    model = random_model("edge", encoder)
+@pytest.mark.parametrize("architecture", ["test_resnet", "test_efficientnet"])
+def test_folding_batch_norms_keeps_the_features_and_the_gradients(architecture, tmp_path):
+    model = random_model("edge", write_encoder(tmp_path, architecture))
     model.tune_encoder()
-    trained, pairs = [p for p in model.encoder.parameters() if p.requires_grad], foldable(model.encoder)
+    trained, pairs = (
+        [p for p in model.encoder.parameters() if p.requires_grad and p.dim() > 1],
+        foldable(model.encoder),
+    )
     plain = model.encoder(PIXELS)
     with folded(pairs):
         fast = model.encoder(PIXELS)
