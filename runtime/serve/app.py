@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.datastructures import Headers
@@ -13,13 +14,15 @@ from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
 from runtime.serve.access import OPEN_PATH, Access
-from runtime.serve.camera import Camera
 from runtime.serve.chat import ServedModel, record
 from runtime.serve.intake import Intake
 from runtime.serve.limits import Refusal
 from runtime.serve.metrics import Metrics
 from runtime.serve.ollama_api import OllamaApi
 from runtime.serve.openai_api import OpenAiApi
+
+if TYPE_CHECKING:
+    from runtime.serve.camera import Camera
 
 PAGE = Path(__file__).with_name("page")
 PAGE_FILES = {
@@ -38,7 +41,12 @@ HEADERS = [
 
 class App:
     def __init__(
-        self, intake: Intake, model: ServedModel, cameras: Sequence[Camera], access: Access, metrics: Metrics
+        self,
+        intake: Intake,
+        model: ServedModel,
+        cameras: "Sequence[Camera]",
+        access: Access,
+        metrics: Metrics,
     ) -> None:
         self._intake, self._model, self._access, self._metrics = intake, model, access, metrics
         self._cameras = {camera.config.id: camera for camera in cameras}

@@ -8,6 +8,7 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from runtime.captioner import Captioner
+from runtime.errors import ImageError
 from runtime.result import Caption
 
 BATCH = 16
@@ -63,6 +64,9 @@ class Batcher:
         if jobs := [job for job in taken if job]:
             self._on_batch(len(jobs))
             outcomes = self._caption([job.image for job in jobs])
+            for outcome in outcomes:
+                if isinstance(outcome, ImageError):  # its frames would hold the batch until a full collection
+                    outcome.__traceback__ = outcome.__cause__ = outcome.__context__ = None
             with suppress(RuntimeError):  # a forced exit has closed the loop
                 jobs[0].outcome.get_loop().call_soon_threadsafe(_settle, jobs, outcomes)
         if None in taken:

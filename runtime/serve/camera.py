@@ -3,29 +3,29 @@
 import io
 import logging
 import threading
+import traceback
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime
-from typing import TYPE_CHECKING
+from math import ceil
 
 from PIL import Image
 
 from runtime.camera.observation import NO_SIGNAL, Observation
+from runtime.camera.sources import redact
+from runtime.camera.watch import Watch
 from runtime.captioner import Captioner
 from runtime.errors import EdgecapError
 from runtime.serve.config import CameraConfig
 from runtime.serve.events import Event, Outbox
 from runtime.serve.metrics import Metrics
 
-if TYPE_CHECKING:
-    from runtime.camera.watch import Watch
-
 log = logging.getLogger("edgecap")
 
 RECENT = 20  # events kept for the page
-PICTURE = (960, 960)  # the most pixels on each side
+PICTURE_SIDE = 960  # pixels, at most
 RESTART = 10.0  # seconds before a camera whose loop has failed is opened again
 
 
@@ -34,7 +34,10 @@ class Camera:
         self, config: CameraConfig, captioner: Captioner, outboxes: Sequence[Outbox], metrics: Metrics
     ) -> None:
         self.config, self._outboxes = config, outboxes
-        self._watch = _open(config, captioner)
+        try:
+            self._watch = Watch(config.source, captioner, config.watch_options())
+        except EdgecapError as error:
+            raise EdgecapError(Names([config]).hide(f"camera {config.id}: {error}")) from None
         self._up, self._looks, self._events = (
             metric.labels(config.id) for metric in (metrics.camera_up, metrics.looks, metrics.events)
         )
@@ -58,44 +61,41 @@ class Camera:
         """The last frame looked at. It is encoded only if someone asks, and then once."""
         number, seen = self._pictures, self._seen
         if seen and number != self._encoded[0]:
-            picture, file = Image.fromarray(seen.image), io.BytesIO()
-            picture.thumbnail(PICTURE, Image.Resampling.BILINEAR)
-            picture.save(file, "JPEG", quality=80)
+            (width, height), file = seen.picture.size, io.BytesIO()
+            scale = min(PICTURE_SIDE / max(width, height), 1)
+            pixels = seen.picture.rgb((ceil(width * scale), ceil(height * scale)))
+            Image.fromarray(pixels).save(file, "JPEG", quality=80)
             self._encoded = number, file.getvalue()
         return self._encoded[1]
 
     def _run(self) -> None:
-        reported = None
         while not self._stopping.is_set():
+            cause, trace = "the video has ended", ""
             try:
-                self._follow()
-            except Exception as error:  # one camera's failure is an outage, and ends nothing else
-                if str(error) != reported:
-                    trace = None if isinstance(error, EdgecapError) else error
-                    log.error("%s: %s", self.config.name, error, exc_info=trace)
-                reported = str(error)
-            if self._stopping.is_set():
-                return
-            self._report("lost", NO_SIGNAL, 0.0)
+                for seen in self._watch:
+                    self._take(seen)
+            except EdgecapError as error:
+                cause = str(error)
+            except Exception:  # one camera's failure is an outage, and ends nothing else
+                cause, trace = "an unexpected failure; see the server's log", f"\n{traceback.format_exc()}"
+            if not self._stopping.is_set() and self._report("lost", NO_SIGNAL, 0.0, cause):
+                log.warning("%s: %s%s", self.config.name, cause, trace)  # as text, for `Names` to filter
             if self._watch.path:
-                log.info("%s: the video has ended", self.config.name)
                 return
             self._stopping.wait(RESTART)
 
-    def _follow(self) -> None:
-        for step in self._watch.steps():
-            if step.lost:
-                self._report("lost", NO_SIGNAL, 0.0)
-            elif (seen := step.observation) and step.sampled:
-                self._seen = seen
-                self._pictures += 1
-                self._looks.inc()
-                self._report(seen.state, seen.caption, seen.confidence)
+    def _take(self, seen: Observation) -> None:
+        if seen.state != "lost":
+            self._seen = seen
+            self._pictures += 1
+            self._looks.inc()
+        self._report(seen.state, seen.caption, seen.confidence, seen.cause)
 
-    def _report(self, state: str, caption: str, confidence: float) -> None:
+    def _report(self, state: str, caption: str, confidence: float, cause: str | None) -> bool:
+        """Make an event, unless nothing has changed. Gives whether it did."""
         last = self._recent[0] if self._recent else None
         if last and (last.state, last.caption) == (state, caption):
-            return
+            return False
         event = Event(
             camera=self.config.id,
             name=self.config.name,
@@ -105,39 +105,26 @@ class Camera:
             caption=caption,
             confidence=round(confidence, 4),
             unsure=state == "unsure",
+            cause=cause and Names([self.config]).hide(cause),
         )
         self._recent.appendleft(event)
         self._up.set(state != "lost")
         self._events.inc()
         for outbox in self._outboxes:
             outbox.put(event)
-
-
-def _open(config: CameraConfig, captioner: Captioner) -> "Watch":
-    try:
-        # Imported here because OpenCV needs libGL, which a server with no camera must run without.
-        from runtime.camera.watch import Watch
-    except ImportError as error:
-        raise EdgecapError(
-            f"cameras need OpenCV, which does not load ({error}); see docs/recipes.md"
-        ) from error
-    try:
-        return Watch(config.source, captioner, config.watch_options())
-    except EdgecapError as error:
-        raise EdgecapError(Names([config]).hide(f"camera {config.id}: {error}")) from None
+        return True
 
 
 class Names(logging.Filter):
-    """Puts a camera's name in place of its address, even whose path may be a secret."""
+    """Puts a camera's name in place of its address, whose path too may be a secret."""
 
     def __init__(self, cameras: Sequence[CameraConfig]) -> None:
-        from runtime.camera.sources import redact
-
         super().__init__()
         self._names: defaultdict[str, list[str]] = defaultdict(list)
         for camera in cameras:
             if "://" in str(camera.source):
-                self._names[redact(str(camera.source))].append(camera.name)
+                for address in {str(camera.source), redact(str(camera.source))}:
+                    self._names[address].append(camera.name)
 
     def hide(self, text: str) -> str:
         for address in sorted(self._names, key=len, reverse=True):
@@ -151,7 +138,7 @@ class Names(logging.Filter):
 
 @contextmanager
 def watching(cameras: Sequence[Camera]) -> Iterator[None]:
-    names = Names([camera.config for camera in cameras]) if cameras else logging.Filter()
+    names = Names([camera.config for camera in cameras])
     log.addFilter(names)
     for camera in cameras:
         camera.thread.start()

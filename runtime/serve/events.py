@@ -29,6 +29,7 @@ class Event:
     caption: str
     confidence: float
     unsure: bool
+    cause: str | None  # of an outage
 
 
 class Undelivered(EdgecapError):

@@ -34,11 +34,11 @@ class Mqtt:
     def __init__(self, config: MqttConfig, cameras: Sequence[CameraConfig]) -> None:
         self._config, self._status = config, f"{config.topic}/status"
         self._node = config.topic.replace("/", "_")
+        self._availabilities = [f"{config.topic}/{camera.id}/availability" for camera in cameras]
         # Published at every connection, because a broker that restarts may have kept nothing.
-        self._retained = {self._status: ONLINE}
-        for camera in cameras:
-            self._retained[f"{config.topic}/{camera.id}/availability"] = OFFLINE
-            self._retained |= self._discovery(camera) if config.discovery else {}
+        self._retained = {**dict.fromkeys(self._availabilities, OFFLINE), self._status: ONLINE}
+        for camera in cameras if config.discovery else ():
+            self._retained |= self._discovery(camera)
         self._lock = threading.Lock()  # or a reconnection could publish an old state over a newer one
         self._acknowledged: SimpleQueue[int] = SimpleQueue()
         self._trouble: str | None = None
@@ -78,6 +78,10 @@ class Mqtt:
     def close(self) -> None:
         self._client.on_disconnect = None
         with suppress(RuntimeError):  # not connected
+            for (
+                topic
+            ) in self._availabilities:  # or a camera that is taken out of the config would stay online
+                self._retain(topic, OFFLINE)
             self._retain(self._status, OFFLINE).wait_for_publish(2)
         self._client.disconnect()
         self._client.loop_stop()

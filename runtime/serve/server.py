@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 import time
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 
 import uvicorn
 
@@ -14,7 +14,6 @@ from runtime.errors import EdgecapError
 from runtime.serve.access import Access
 from runtime.serve.app import App
 from runtime.serve.batcher import Batcher
-from runtime.serve.camera import Camera, watching
 from runtime.serve.chat import ServedModel
 from runtime.serve.config import Config
 from runtime.serve.connection import Connection
@@ -51,12 +50,23 @@ class Server:
         receivers: list[Receiver] = [Mqtt(config.mqtt, config.cameras)] if config.mqtt else []
         receivers += [Webhook(config.webhook)] if config.webhook else []
         self._outboxes = [Outbox(receiver, metrics) for receiver in receivers]
-        self._cameras = [Camera(one, captioner, self._outboxes, metrics) for one in config.cameras]
+        cameras = []
+        self._watching: AbstractContextManager[None] = nullcontext()
+        if config.cameras:
+            try:  # a server with no camera runs without OpenCV and PyAV
+                from runtime.serve.camera import Camera, watching
+            except ImportError as error:
+                raise EdgecapError(
+                    f"cameras need PyAV and OpenCV ({error}); pip install av, and without a display, "
+                    "opencv-python-headless in place of opencv-python"
+                ) from error
+            cameras = [Camera(one, captioner, self._outboxes, metrics) for one in config.cameras]
+            self._watching = watching(cameras)
         self._batcher = Batcher(captioner, metrics.batches.observe)
         intake = Intake(self._batcher)
         metrics.queued.set_function(lambda: intake.images)
         settings = uvicorn.Config(
-            App(intake, _describe(captioner), self._cameras, access, metrics),
+            App(intake, _describe(captioner), cameras, access, metrics),
             http=Connection,
             ws="none",
             lifespan="off",
@@ -79,7 +89,7 @@ class Server:
         with ExitStack() as parts:
             parts.enter_context(self._socket)
             parts.enter_context(delivering(self._outboxes))
-            parts.enter_context(watching(self._cameras))
+            parts.enter_context(self._watching)
             self._batcher.start()
             parts.enter_context(closing(self._batcher))
             log.info("Listening on %s", self.url)

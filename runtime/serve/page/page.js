@@ -43,7 +43,8 @@ function showCamera({ id, name, picture, events }) {
   write(card, "h2", name);
   write(card, ".state", STATES[state] ?? state);
   write(card, ".caption", now?.caption ?? "");
-  write(card, ".detail", now ? `Since ${when(now.clock)}${now.confidence ? ` · ${percent(now.confidence)}` : ""}` : "");
+  const details = now ? [`Since ${when(now.clock)}`, now.confidence && percent(now.confidence), now.cause] : [];
+  write(card, ".detail", details.filter(Boolean).join(" · "));
   const version = `${now?.clock} ${new Date().toDateString()}`;
   if (card.dataset.version !== version) card.querySelector(".changes").replaceChildren(...earlier.map(change));
   card.dataset.version = version;

@@ -55,7 +55,7 @@ def test_dead_cameras_and_receivers_hold_up_nothing_and_leak_no_secret(
     client.wait_for("no signal", 1)
     show(camera, client, "red", "green", "red")
     assert client.post("/caption", png("red")).status == 200 and not hook.events
-    assert client.get("/cameras/shed.jpg").status == 404
+    assert client.get("/cameras/shed.jpg").status == 404 and "refused" in client.events(1)[0]["cause"]
     assert client.metric("edgecap_waiting_events", receiver="mqtt") == 4
     hook.free.set()
     wait_until(lambda: len(hook.events) == 4 and "mqtt: cannot connect" in caplog.text)

@@ -40,8 +40,10 @@ def test_home_assistant_follows_changes_outages_and_the_servers_end(broker, came
     assert heard.latest[signal["state_topic"]] == signal["payload_off"] and heard.latest[STATUS] == "online"
     assert signal["device"] == json.loads(heard.latest[SENSOR])["device"]
     assert signal["device"]["name"] == "Front door"
+    camera.start()
+    wait_until(lambda: heard.latest[signal["state_topic"]] == signal["payload_on"])
     client.stop()
-    wait_until(lambda: heard.latest[STATUS] == "offline")
+    wait_until(lambda: heard.latest[STATUS] == heard.latest[signal["state_topic"]] == "offline")
 
 
 def test_no_event_is_lost_while_the_broker_restarts(broker, camera, door, serve):
