@@ -1,6 +1,7 @@
 """A vision-language model from the Hugging Face hub, or from a folder, run on this machine."""
 
 import logging
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers.utils.logging import disable_progress_bar
 
 from runtime.errors import EdgecapError
 from runtime.images import prepare, upright
@@ -45,6 +47,8 @@ def load_model(name: str) -> tuple[Any, Any]:
         model = AutoModelForImageTextToText.from_pretrained(name, dtype=hardware.fast_dtype(), **where)
         return model, AutoProcessor.from_pretrained(name, **where)
 
+    if not sys.stderr.isatty():
+        disable_progress_bar()
     try:
         try:
             return load(offline=True)

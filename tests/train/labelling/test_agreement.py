@@ -35,3 +35,21 @@ def test_frames_of_another_shot_or_time_have_no_vote():
     captions = [*[CAR] * 5, ["A fox."], *[CAR] * 5]
     assert agreed(stills(11, shot=lambda row: int(row == 5)), captions) == captions
     assert agreed(stills(11, step=REACH + 1), captions) == captions
+
+
+def test_a_caption_that_is_itself_outvoted_is_no_substitute():
+    captions = [*[CAR] * 5, ["A boat."], ["A toy boat."], ["A boat."], *[CAR] * 5]
+    assert agreed(stills(13), captions) == [CAR] * 13
+
+
+def test_guesses_that_agree_on_nothing_are_dropped():
+    captions = [[f"A black and white photo of a {thing}."] for thing in ("face", "boat", "gun", "cat", "man")]
+    assert agreed(stills(5), captions) == [[]] * 5
+
+
+def test_an_object_that_crosses_a_plain_ground_stays_in_one_shot():
+    views = np.full((7, 16, 16, 3), 90, np.uint8)
+    for row, view in enumerate(views):
+        view[4:8, 2 * row : 2 * row + 2] = 255
+    frames = [Still("clip.mp4", "", row, row, view) for row, view in enumerate(views)]
+    assert agreed(frames, [*[CAR] * 3, ["A face."], *[CAR] * 3]) == [CAR] * 7
