@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runtime.errors import ImageError
+from runtime.errors import ModelError
 from runtime.result import UNSTATED_UNSURE_BELOW, Caption
 from runtime.vocabulary import STOP, Vocabulary, sentence
 
@@ -91,11 +91,11 @@ class Phrasing:
     sentinel: bool
     unsure_below: float | None = None  # as the model states it, if it does
 
-    def caption(self, traces: Iterable[Trace], prior: float) -> Caption | ImageError:
+    def caption(self, traces: Iterable[Trace], prior: float) -> Caption | ModelError:
         """`prior` is the image's own part of the confidence, as a logit."""
         best = winner(traces, self.length_penalty)
         if best is None or math.isnan(prior):
-            return ImageError("the model's scores for this image are not numbers; try --precision fp32")
+            return ModelError("the model's scores for this image are not numbers; try --precision fp32")
         order = slice(None, None, -1 if best.trace.reversed else 1)
         words = tuple([self.vocabulary.words[token] for token in best.tokens if token != STOP][order])
         logit = prior + sum(w * x for w, x in zip(self.evidence_weights, evidence(best), strict=True))
@@ -116,7 +116,7 @@ class Phrasing:
         """A caption for each image, or the first one's error."""
         captions = []
         for searched, prior in zip(traces, priors, strict=True):
-            if isinstance(caption := self.caption(searched, prior), ImageError):
+            if isinstance(caption := self.caption(searched, prior), ModelError):
                 raise caption
             captions.append(caption)
         return captions

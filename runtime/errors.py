@@ -6,7 +6,11 @@ class EdgecapError(Exception):
 
 
 class ImageError(EdgecapError):
-    """One image could not be read or captioned; the others in its job are unaffected."""
+    """One image could not be read; the others in its job are unaffected."""
+
+
+class ModelError(EdgecapError):
+    """The model gave no caption for an image that was read without fault."""
 
 
 class BundleError(EdgecapError):

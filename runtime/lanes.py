@@ -10,6 +10,7 @@ import numpy as np
 from runtime.backends.interface import Backend, OutOfMemory
 from runtime.beams import Trace
 from runtime.decode import Decoding
+from runtime.gate import GATE
 from runtime.options import Search
 
 log = logging.getLogger("edgecap")
@@ -40,7 +41,7 @@ class Lanes:
     def _run(
         self, images: Sequence[np.ndarray], capacity: int, attention: bool
     ) -> list[tuple[Sequence[Trace], float]]:
-        with self._running:
+        with GATE, self._running:
             with self._making:
                 idle = self._idle[capacity]
                 decoding = idle.pop() if idle else Decoding(self.backend, capacity, self.search)

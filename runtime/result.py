@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from runtime.errors import ImageError, ModelError
+
 UNSURE_BELOW = 0.5
 # A model that states no threshold was calibrated on agreement with references' words, and scores lower.
 UNSTATED_UNSURE_BELOW = 0.2
@@ -33,3 +35,6 @@ class Caption:
 
     def __str__(self) -> str:
         return self.text
+
+
+Result = Caption | ImageError | ModelError  # of one image among many

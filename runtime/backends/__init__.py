@@ -2,20 +2,16 @@
 
 import importlib
 import logging
-import os
 
 from runtime.backends import nvidia
 from runtime.backends.interface import Backend
 from runtime.bundle import Bundle
+from runtime.cores import usable_cores
 from runtime.errors import BackendError, EdgecapError
 from runtime.options import BACKENDS, PRECISIONS
 
 log = logging.getLogger("edgecap")
 _CLASSES = {"tensorrt": "TensorRtBackend", "cuda": "CudaBackend", "cpu": "CpuBackend"}
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def precisions_for(bundle: Bundle, backend: str) -> list[str]:

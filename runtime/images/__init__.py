@@ -4,17 +4,11 @@ import numpy as np
 from PIL import Image
 
 from runtime.errors import ImageError
+from runtime.gate import GATE
 from runtime.images.colour import flattener, from_profile
-from runtime.images.decoding import (
-    FORMATS,
-    MAX_PIXELS,
-    SUFFIXES,
-    Decoded,
-    Source,
-    decoded,
-    has_image_suffix,
-)
+from runtime.images.decoding import MAX_PIXELS, Decoded, decoded
 from runtime.images.resizing import halved, halvings, squash
+from runtime.images.sources import FORMATS, SUFFIXES, Source, has_image_suffix
 
 __all__ = ["FORMATS", "MAX_PIXELS", "SUFFIXES", "Source", "has_image_suffix", "prepare", "upright"]
 
@@ -35,7 +29,8 @@ def prepare(source: Source, size: int) -> np.ndarray:
     if isinstance(source, np.ndarray):
         if _checked(source).shape == (size, size, 3):
             return source
-        small = squash(source, size)
+        with GATE:
+            small = squash(source, size)
         if source.ndim == 2:
             return np.dstack([small] * 3)
         if source.shape[2] == 3 or small[..., 3].min() == 255:

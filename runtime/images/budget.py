@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from PIL import Image
 
 from runtime.errors import ImageError
+from runtime.images.sources import SMALL_FILE_BYTES
 
 MAX_DECODING_BYTES = 2 << 30
 # A decoder's peak, per pixel. Pillow holds a picture in 4 bytes each, and some libraries keep copies.
@@ -14,11 +15,15 @@ _BYTES_PER_PIXEL = {"TIFF": 8, "HEIF": 10, "AVIF": 12, "WEBP": 17, "JPEG2000": 2
 _USUAL_BYTES_PER_PIXEL, _BYTES_PER_ROW = 5, 8
 
 
-def decoding_bytes(image: Image.Image, stored_pixels: int) -> int:
+def decoding_bytes(image: Image.Image, stored_pixels: int, file_bytes: int) -> int:
     """What decoding `image` will take. A JPEG stores more pixels than it has when it is decoded at a fraction."""
     per_pixel = _BYTES_PER_PIXEL.get(image.format or "", _USUAL_BYTES_PER_PIXEL)
     coefficients = 2 * len(image.getbands()) * stored_pixels if image.info.get("progressive") else 0
-    return (per_pixel * image.width + _BYTES_PER_ROW) * image.height + coefficients
+    return (
+        (per_pixel * image.width + _BYTES_PER_ROW) * image.height
+        + coefficients
+        + min(file_bytes, SMALL_FILE_BYTES)
+    )
 
 
 class Budget:

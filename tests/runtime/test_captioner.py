@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, islice
 
@@ -13,7 +14,7 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image, ImageSequence
 
-from runtime import BackendError, BundleError, Captioner, EdgecapError, ImageError
+from runtime import BackendError, BundleError, Captioner, EdgecapError, ImageError, ModelError
 from runtime.beams import Phrasing, Trace
 from runtime.bundle import Bundle, read_manifest
 from runtime.check import main as check
@@ -87,8 +88,8 @@ def test_a_nan_never_becomes_a_caption(bundle):
     assert phrasing.caption([Trace([[1], [0]], [[0], [0]], [-1.0])], 0.0).words == (
         phrasing.vocabulary.words[1],
     )
-    assert isinstance(phrasing.caption([Trace([[1], [0]], [[0], [0]], [np.nan])], 0.0), ImageError)
-    assert isinstance(phrasing.caption([Trace([[1], [0]], [[0], [0]], [-1.0])], np.nan), ImageError)
+    assert isinstance(phrasing.caption([Trace([[1], [0]], [[0], [0]], [np.nan])], 0.0), ModelError)
+    assert isinstance(phrasing.caption([Trace([[1], [0]], [[0], [0]], [-1.0])], np.nan), ModelError)
 
 
 @pytest.mark.parametrize(("stated", "unsure"), [(0.5, True), (0.0, False), (None, False)])
@@ -207,3 +208,40 @@ def test_the_pages_of_one_pil_image_get_their_own_captions(bundle, tmp_path):
     with Image.open(tmp_path / "pages.tif") as image:
         captions = Captioner(bundle, "cpu").caption_many(ImageSequence.Iterator(image))
         assert tuple(caption.text for caption in captions) == truths
+
+
+def test_open_files_are_captioned_even_if_closed_before_their_turn(captioner, tmp_path):
+    def files():
+        for index, pixels in enumerate(IMAGES):
+            Image.fromarray(pixels).save(tmp_path / "ball.png")
+            with (tmp_path / "ball.png").open("rb") as file:
+                yield Image.open(file) if index % 2 else file
+
+    assert tuple(caption.text for caption in captioner.caption_many(files())) == TRUTH
+    with pytest.raises(EdgecapError, match="for one image, call caption"):
+        captioner.caption_many(io.BytesIO(b"one\nfile"))
+
+
+@pytest.mark.parametrize("kind", ["array", "bytes"])
+def test_reading_ahead_does_not_hold_every_large_image(bundle, monkeypatch, kind):
+    monkeypatch.setattr("runtime.captioner.READ_AHEAD_BYTES", 4 << 20)
+    captioner, frame = Captioner(bundle, "cpu", threads=4), IMAGES[0].repeat(12, 0).repeat(12, 1)
+    Image.fromarray(IMAGES[0]).save(file := io.BytesIO(), "PNG")
+    images = (frame if kind == "array" else file.getvalue() + bytes(frame.nbytes) for _ in range(64))
+    captioner.caption(frame)
+    tracemalloc.start()
+    try:
+        assert [caption.text for caption in captioner.caption_many(images)] == [TRUTH[0]] * 64
+        assert tracemalloc.get_traced_memory()[1] < 32 * frame.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_models_failure_is_not_an_images(bundle, monkeypatch):
+    captioner = Captioner(bundle, "cpu")
+    monkeypatch.setattr("runtime.beams.winner", lambda *_: None)
+    results = captioner.caption_many([IMAGES[0], b"not a picture"], errors="return")
+    assert [type(result) for result in results] == [ModelError, ImageError]
+    with pytest.raises(ModelError) as raised:
+        captioner.caption(IMAGES[0])
+    assert not isinstance(raised.value, ImageError)
