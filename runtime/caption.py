@@ -1,6 +1,7 @@
-"""`python -m runtime.caption PATH...`: caption files and folders."""
+"""`edgecap caption PATH...`: caption files and folders."""
 
 import sys
+import warnings
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -28,12 +29,13 @@ from runtime.folders.formats import FORMATS
     help="Write to this file. Running again does only what is left.",
 )
 @click.option("--sidecar", is_flag=True, help="Write a .txt beside each image that has none.")
+@click.option("--xmp", is_flag=True, help="Write a description into photo.jpg.xmp, for photo libraries.")
 @click.option(
     "--explain",
     type=click.Path(file_okay=False, path_type=Path),
     help="Draw each word's attention into this folder.",
 )
-@click.option("--overwrite", is_flag=True, help="Start again, replacing the --out file, sidecars and sheets.")
+@click.option("--overwrite", is_flag=True, help="Caption everything again. Edited captions are kept.")
 @click.option("--batch", type=click.IntRange(1), help="Images per batch.  [default: set by the backend]")
 @click.option(
     "--ray",
@@ -49,18 +51,21 @@ def main(
     format_name: str | None,
     out: Path | None,
     sidecar: bool,
+    xmp: bool,
     explain: Path | None,
     overwrite: bool,
     batch: int | None,
     address: str | None,
     **settings: Any,
 ) -> None:
-    """Caption images, and every image in folders and below them."""
+    """Caption images, and every image in folders and below them. A PATH of - reads one image from stdin."""
     if address is not None and not is_address(address):
         raise click.UsageError(f"--ray takes HOST:PORT or 'auto', not {address!r}; put paths before it")
     if address and explain:
         raise click.UsageError("--explain draws on this machine; leave --ray out")
-    options = FolderOptions(format_name, out, sidecar, explain, overwrite, batch)
+    options = FolderOptions(format_name, out, sidecar, explain, overwrite, batch, xmp)
+    # Pillow warns of odd metadata in lines that name no photo. What it cannot read is reported as a failure.
+    warnings.filterwarnings("ignore", module="PIL")
     if address:
         captioner, results = RayCaptioner(**settings), sys.stdout.buffer
         with redirect_stdout(sys.stderr), ray_cluster(address):  # Ray prints its warnings to stdout

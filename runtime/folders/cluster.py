@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from runtime.captioner import Captioner
-from runtime.errors import EdgecapError, ImageError
+from runtime.errors import EdgecapError
 from runtime.files import cache_folder, replacing
 from runtime.locate import MANIFEST
-from runtime.result import Caption
+from runtime.result import Caption, Result
 
 LOCAL = "local"
 CHUNK = 128  # photos per task: the work that is done again when a worker dies
@@ -92,13 +92,13 @@ class RayCaptioner:
             "threads": threads,
         }
 
-    def caption(self, source: str, attention: bool = False) -> Caption:
+    def caption(self, source: str | bytes, attention: bool = False) -> Caption:
         """One photo is not worth a trip to the cluster."""
         return self._local.caption(source, attention=attention)
 
     def caption_many(
         self, sources: Iterable[str | os.PathLike[str]], batch: int | None = None, errors: str = "raise"
-    ) -> Iterator[Caption | ImageError]:
+    ) -> Iterator[Result]:
         import ray.data.exceptions
 
         paths, size = map(os.path.abspath, sources), max(CHUNK, batch or 0)
@@ -111,7 +111,7 @@ class RayCaptioner:
         try:
             for row in self._dataset(chunks, batch).iter_rows():
                 for result in pickle.loads(row["results"]):
-                    if isinstance(result, ImageError) and errors == "raise":
+                    if not isinstance(result, Caption) and errors == "raise":
                         raise result
                     yield result
         except (ray.exceptions.RayError, ray.data.exceptions.ExecutionTimeoutError) as error:

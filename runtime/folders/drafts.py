@@ -9,25 +9,15 @@ import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
 
 from runtime.errors import EdgecapError
+from runtime.folders.ledger import read_ledger
 from runtime.images import has_image_suffix
 from runtime.result import UNSURE_MARK
 
 LEDGER = ".edgecap-sidecars"
-
-
-class Entry(NamedTuple):
-    """A line of a ledger, appended before the sidecar is written."""
-
-    name: str  # the sidecar's
-    model: str  # the captioner's fingerprint
-    text: str
-    stamp: str | None = None  # of the photo as it was then
 
 
 def unmarked(caption: str) -> str:
@@ -46,16 +36,6 @@ def journal_of(file: Path) -> Path:
     return real.with_name(f".{real.name}.journal")
 
 
-def read_ledger(folder: Path) -> Iterator[Entry]:
-    if (folder / LEDGER).is_file():
-        with (folder / LEDGER).open("rb") as ledger:
-            for line in ledger:
-                try:
-                    yield Entry(*json.loads(line))
-                except (ValueError, TypeError):  # cut short by a kill
-                    continue
-
-
 class Drafts:
     """Answers "is this caption for this photo still the one we wrote?", reading each ledger and journal once."""
 
@@ -67,7 +47,9 @@ class Drafts:
         """`caption` is a line of the file `sidecar`."""
         folder = sidecar.parent
         if folder not in self._ledgers:
-            self._ledgers[folder] = {(_stem(one.name), draft_hash(one.text)) for one in read_ledger(folder)}
+            self._ledgers[folder] = {
+                (_stem(one.name), draft_hash(one.text)) for one in read_ledger(folder / LEDGER)
+            }
         drafted = self._ledgers[folder]
         return bool(drafted) and (_stem(sidecar.name), draft_hash(caption)) in drafted
 

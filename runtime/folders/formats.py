@@ -8,11 +8,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from runtime.errors import ImageError
 from runtime.folders.drafts import draft_hash
 from runtime.folders.image_ids import ImageIds
 from runtime.folders.walk import Photo
-from runtime.result import Caption
+from runtime.result import Caption, Result
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -27,15 +26,15 @@ class Format:
     def survey(self, locations: Iterable[str]) -> None:
         """Look, if need be, at every photo that the output will hold."""
 
-    def record(self, photo: Photo, result: Caption | ImageError) -> bytes:
+    def record(self, photo: Photo, result: Result) -> bytes:
         raise NotImplementedError
 
 
 class Text(Format):
     name, suffix = "text", ".txt"
 
-    def record(self, photo: Photo, result: Caption | ImageError) -> bytes:
-        if isinstance(result, ImageError):
+    def record(self, photo: Photo, result: Result) -> bytes:
+        if not isinstance(result, Caption):
             return b""
         return f"{one_line(photo.path)}\t{one_line(result.marked)}\n".encode(errors="surrogateescape")
 
@@ -43,8 +42,8 @@ class Text(Format):
 class JsonLines(Format):
     name, suffix = "jsonl", ".jsonl"
 
-    def record(self, photo: Photo, result: Caption | ImageError) -> bytes:
-        if isinstance(result, ImageError):
+    def record(self, photo: Photo, result: Result) -> bytes:
+        if not isinstance(result, Caption):
             return _json({"path": photo.path, "error": str(result)}) + b"\n"
         fields = {"path": photo.path, "caption": result.text, "confidence": round(result.confidence, 4)}
         fields |= {"unsure": result.unsure, "draft": draft_hash(result.text)}
@@ -55,12 +54,13 @@ class Csv(Format):
     name, suffix = "csv", ".csv"
     header = b"path,caption,confidence,error,unsure,draft\r\n"
 
-    def record(self, photo: Photo, result: Caption | ImageError) -> bytes:
-        if isinstance(result, ImageError):
+    def record(self, photo: Photo, result: Result) -> bytes:
+        if not isinstance(result, Caption):
             cells = [photo.path, "", "", str(result), "", ""]
         else:
-            cells = [photo.path, result.text, f"{result.confidence:.4f}", ""]
-            cells += [str(result.unsure).lower(), draft_hash(result.text)]
+            text = one_line(result.text)
+            cells = [photo.path, text, f"{result.confidence:.4f}", "", str(result.unsure).lower()]
+            cells.append(draft_hash(text))
         row = io.StringIO()
         # Spreadsheets run a cell that starts with one of these as a formula.
         csv.writer(row).writerow(f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell for cell in cells)
@@ -79,8 +79,8 @@ class Coco(Format):
         counts = Counter(map(self._ids.of, locations))
         self._shared = frozenset(image_id for image_id, count in counts.items() if count > 1)
 
-    def record(self, photo: Photo, result: Caption | ImageError) -> bytes:
-        if isinstance(result, ImageError):
+    def record(self, photo: Photo, result: Result) -> bytes:
+        if not isinstance(result, Caption):
             return b""
         image_id = self._ids.of(photo.location)
         if image_id in self._shared:
@@ -99,4 +99,5 @@ def one_line(text: str) -> str:
 
 def _json(fields: object) -> bytes:
     # A name that is not UTF-8 holds lone surrogates, whose backslash form is JSON's own escape.
-    return json.dumps(fields, ensure_ascii=False).encode(errors="backslashreplace")
+    text = _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", json.dumps(fields, ensure_ascii=False))
+    return text.encode(errors="backslashreplace")

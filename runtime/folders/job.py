@@ -1,12 +1,11 @@
 """One run over some paths: find what is left to do, caption it, and hand each result to the outputs."""
 
-import itertools
 import logging
 import os
 import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -14,32 +13,56 @@ from typing import IO
 from tqdm import tqdm
 
 from runtime.captioner import Captioner
-from runtime.errors import EdgecapError, ImageError
+from runtime.errors import EdgecapError, ImageError, ModelError
+from runtime.files import guard_outputs, is_stream
 from runtime.folders.cluster import RayCaptioner
-from runtime.folders.formats import FORMATS, Format, one_line
-from runtime.folders.output import Output, file_output, stream_output
+from runtime.folders.drafts import journal_of
+from runtime.folders.formats import FORMATS, one_line
+from runtime.folders.output import Output, PhotoError
+from runtime.folders.resumable import file_output
 from runtime.folders.sheets import Sheets
 from runtime.folders.sidecars import Sidecars
+from runtime.folders.stream import stream_output
 from runtime.folders.walk import Photo, Walk, is_image_name
-from runtime.result import Caption
+from runtime.folders.xmp import Xmp
+from runtime.images.sources import read_stream
+from runtime.result import Caption, Result
 
 log = logging.getLogger("edgecap")
+STDIN = "-"
 
 
 @dataclass(frozen=True)
 class FolderOptions:
-    format: str | None = None  # by default the one that the suffix of `out` names, else text
+    """What `caption_folders` writes.
+
+    Args:
+        format: "text", "jsonl", "csv" or "coco". By default the one that the suffix of `out` names, else text.
+        out: A file for the records, which a later run goes on with.
+        sidecar: Write a `.txt` beside each photo.
+        explain: A folder for attention sheets.
+        overwrite: Caption everything again. What a person has edited is kept.
+        batch: Images per batch. By default the backend's choice.
+        xmp: Write a description into a `.xmp` beside each photo.
+    """
+
+    format: str | None = None
     out: Path | None = None
     sidecar: bool = False
     explain: Path | None = None
     overwrite: bool = False
     batch: int | None = None
+    xmp: bool = False
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
             raise EdgecapError(f"format must be one of {', '.join(FORMATS)}, not {self.format!r}")
         if self.out and is_image_name(Path(self.out).name):
             raise EdgecapError(f"{self.out} is an image's name; give --out a name such as captions.jsonl")
+        if self.out and Path(self.out).suffix.lower() == ".xmp":
+            raise EdgecapError(
+                "--out writes one list of captions, not XMP; for a .xmp beside each photo, use --xmp"
+            )
 
 
 @dataclass(frozen=True)
@@ -47,6 +70,7 @@ class Summary:
     captioned: int = 0
     failed: int = 0
     skipped: int = 0  # done before this run
+    unsure: int = 0  # of those captioned
 
 
 def caption_folders(
@@ -57,10 +81,11 @@ def caption_folders(
 ) -> Summary:
     """Caption every image under `paths`, into `options.out`, else `stream`, else standard output.
 
-    A photo that fails is logged and counted, and the others go on.
+    A photo that fails is logged and counted, and the others go on. The string "-" alone is standard input.
     """
-    names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    return _Job(captioner, names, options or FolderOptions(), stream).run()
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    names = [os.fspath(path) for path in given]
+    return _Job(captioner, names, options or FolderOptions(), stream, STDIN in given).run()
 
 
 class _Job:
@@ -70,78 +95,99 @@ class _Job:
         paths: list[str],
         options: FolderOptions,
         stream: IO[bytes] | None,
+        piped: bool,
     ) -> None:
-        self.captioner, self.options = captioner, options
-        self.stream = stream
+        self.captioner, self.paths, self.options, self.stream = captioner, paths, options, stream
+        self.counts: Counter[str] = Counter()
         self.walk = Walk(paths, exclude=[options.explain] if options.explain else [])
-        if not any(map(os.path.lexists, paths)):
+        self.photos: Iterable[Photo] = [self._piped_photo()] if piped else self.walk
+        if not piped and not any(map(os.path.lexists, paths)):
             raise EdgecapError(
                 f"{one_line(paths[0]) if paths else 'the input'} does not exist; check the path"
             )
         if options.explain and not captioner.has_attention:
             raise EdgecapError("this model has no attention to draw; choose another, or leave --explain out")
-        self.sheets = Sheets(Path(options.explain), paths, options.overwrite) if options.explain else None
-        self.sidecars = Sidecars(captioner.fingerprint, options.overwrite) if options.sidecar else None
-        self.counts: Counter[str] = Counter()
 
     def run(self) -> Summary:
-        self._check()
-        form = self._format()
-        with self._output(form) as output, self._bar() as bar:
-            left = (photo.location for photo in self.walk if not output.has(photo))
-            form.survey(itertools.chain(output.locations(), left))
-            for photo, result in self._results(self._pending(output, bar)):
-                failure = result if isinstance(result, ImageError) else self._write_files(photo, result)
-                output.add(photo, result)
-                if failure:
-                    with tqdm.external_write_mode(sys.stderr):
-                        log.error("%s", one_line(f"{photo.path}: {failure}"))
-                self.counts["failed" if failure else "captioned"] += 1
-                bar.update()
-        return self._report()
-
-    def _check(self) -> None:
-        """Refuse before anything is written."""
-        if next(iter(self.walk), None) is None:
+        # A file with no journal may be anyone's work, so its refusal does not suggest --overwrite.
+        out, overwrite = self.options.out and Path(self.options.out), self.options.overwrite or None
+        guard_outputs([out], self.paths, lambda real: journal_of(real).exists(), overwrite)
+        outputs = self._files_per_photo()  # these only look, so a refusal comes before anything is written
+        if next(iter(self.photos), None) is None:
             raise EdgecapError(f"found no images{self._passed_over()}; check the path")
-        if self.sidecars and (photo := next(filter(self.sidecars.is_another_models, self.walk), None)):
+        with ExitStack() as stack:
+            outputs.append(self._records(stack))
+            bar = stack.enter_context(self._bar())
+            for photo, result in self._results(self._pending(outputs, bar)):
+                self._write(outputs, photo, result)
+                bar.update()
+        for note in (note for output in outputs for note in output.notes()):
+            log.info("%s", note)
+        summary = Summary(**self.counts)
+        unsure = f" ({summary.unsure} unsure)" if summary.unsure else ""
+        log.info(
+            "%d captioned%s, %d failed, %d already done%s",
+            *(summary.captioned, unsure, summary.failed, summary.skipped, self._passed_over()),
+        )
+        return summary
+
+    def _piped_photo(self) -> Photo:
+        options = self.options
+        elsewhere = isinstance(self.captioner, RayCaptioner)
+        if len(self.paths) > 1 or options.sidecar or options.xmp or options.explain or elsewhere:
             raise EdgecapError(
-                f"{one_line(str(self.sidecars.path(photo)))} was written with another model, precision, "
-                "beam or direction; use the same ones, or pass --overwrite to replace every sidecar"
+                "- reads one image; give it no other path, nor --sidecar, --xmp, --explain or --ray"
             )
+        if sys.stdin.isatty():
+            raise EdgecapError("- reads an image from standard input; pipe one in, or give its path")
+        return Photo(STDIN, "", STDIN, read_stream(sys.stdin.buffer))
 
-    def _format(self) -> Format:
-        suffix = Path(self.options.out or "").suffix.lower()
-        named = next((name for name, kind in FORMATS.items() if kind.suffix == suffix), "text")
-        return FORMATS[self.options.format or named]()
+    def _files_per_photo(self) -> list[Output]:
+        options, fingerprint = self.options, self.captioner.fingerprint
+        outputs: list[Output] = []
+        if options.explain:
+            outputs.append(Sheets(Path(options.explain), self.paths, options.overwrite))
+        if options.sidecar:
+            outputs.append(Sidecars(self.photos, fingerprint, options.overwrite))
+        if options.xmp:
+            outputs.append(Xmp(self.photos, fingerprint, options.overwrite))
+        return outputs
 
-    def _output(self, form: Format) -> AbstractContextManager[Output]:
-        if self.options.out:
-            return file_output(
-                Path(self.options.out), form, self.captioner.fingerprint, self.options.overwrite
+    def _records(self, stack: ExitStack) -> Output:
+        options, out = self.options, Path(self.options.out or "")
+        named = next((name for name, kind in FORMATS.items() if kind.suffix == out.suffix.lower()), "text")
+        form = FORMATS[options.format or named]()
+        if not options.out:
+            wanted = not (options.sidecar or options.xmp)  # beside those, printing only shows what was done
+            return stack.enter_context(
+                stream_output(self.stream or sys.stdout.buffer, form, self.photos, wanted)
             )
-        return stream_output(self.stream or sys.stdout.buffer, form)
+        if is_stream(out):
+            return stack.enter_context(
+                stream_output(stack.enter_context(out.open("ab")), form, self.photos, True)
+            )
+        return stack.enter_context(
+            file_output(out, form, self.photos, self.captioner.fingerprint, options.overwrite)
+        )
 
     def _bar(self) -> tqdm:
         results_on_screen = not self.options.out and (self.stream or sys.stdout).isatty()
         shown = sys.stderr.isatty() and not results_on_screen
-        total = sum(1 for _ in self.walk) if shown else None
+        total = sum(1 for _ in self.photos) if shown else None
         return tqdm(total=total, unit="image", disable=not shown, leave=False)
 
-    def _pending(self, output: Output, bar: tqdm) -> Iterator[Photo]:
-        # Results that are only printed are always wanted; sheets are an addition to them.
-        records = [output] if self.options.out or not self.sidecars else []
-        wanted = [target for target in (*records, self.sidecars, self.sheets) if target]
-        for photo in self.walk:
-            if all(target.has(photo) for target in wanted):
+    def _pending(self, outputs: Sequence[Output], bar: tqdm) -> Iterator[Photo]:
+        for photo in self.photos:
+            _ = photo.stamp  # taken before the photo is read, so that a change in between is seen next time
+            if any(output.wants(photo) for output in outputs):
+                yield photo
+            else:
                 self.counts["skipped"] += 1
                 bar.update()
-            else:
-                yield photo
 
-    def _results(self, photos: Iterable[Photo]) -> Iterator[tuple[Photo, Caption | ImageError]]:
-        if self.sheets:
-            yield from ((photo, self._with_attention(photo)) for photo in photos)
+    def _results(self, photos: Iterable[Photo]) -> Iterator[tuple[Photo, Result]]:
+        if self.options.explain or self.photos is not self.walk:
+            yield from ((photo, self._caption_one(photo)) for photo in photos)
             return
         ahead: deque[Photo] = deque()
 
@@ -153,35 +199,27 @@ class _Job:
         for result in self.captioner.caption_many(sources(), batch=self.options.batch, errors="return"):
             yield ahead.popleft(), result
 
-    def _with_attention(self, photo: Photo) -> Caption | ImageError:
+    def _caption_one(self, photo: Photo) -> Result:
+        source = photo.location if photo.content is None else photo.content
         try:
-            return self.captioner.caption(photo.location, attention=True)
-        except ImageError as error:
+            return self.captioner.caption(source, attention=bool(self.options.explain))
+        except (ImageError, ModelError) as error:
             return error
 
-    def _write_files(self, photo: Photo, caption: Caption) -> Exception | None:
-        try:
-            if self.sidecars and not self.sidecars.has(photo):
-                self.sidecars.write(photo, caption.text)
-            if self.sheets and self.sheets.has(photo):
-                self.counts["kept sheets"] += 1
-            elif self.sheets:
-                self.sheets.write(photo, caption)
-        except (OSError, ImageError) as error:
-            return error
-        return None
+    def _write(self, outputs: Sequence[Output], photo: Photo, result: Result) -> None:
+        failures: list[Exception] = [] if isinstance(result, Caption) else [result]
+        for output in outputs:
+            try:
+                output.write(photo, result)
+            except PhotoError as error:
+                failures.append(error)
+        for failure in failures:
+            with tqdm.external_write_mode(sys.stderr):
+                log.error("%s", one_line(f"{photo.path}: {failure}"))
+        self.counts["failed" if failures else "captioned"] += 1
+        self.counts["unsure"] += not failures and isinstance(result, Caption) and result.unsure
 
     def _passed_over(self) -> str:
-        counts = [(suffix, n) for suffix, n in self.walk.passed_over.most_common(9) if suffix != ".txt"]
+        counts = [pair for pair in self.walk.passed_over.most_common(9) if pair[0] not in (".txt", ".xmp")]
         listed = ", ".join(f"{n} {one_line(suffix) or 'without a suffix'}" for suffix, n in counts)
         return f" (passed over other files: {listed})" if listed else ""
-
-    def _report(self) -> Summary:
-        summary = Summary(self.counts["captioned"], self.counts["failed"], self.counts["skipped"])
-        if self.counts["kept sheets"]:
-            log.warning("Kept %d existing sheet(s); --overwrite draws them again", self.counts["kept sheets"])
-        log.info(
-            "%d captioned, %d failed, %d already done%s",
-            *(summary.captioned, summary.failed, summary.skipped, self._passed_over()),
-        )
-        return summary

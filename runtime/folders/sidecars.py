@@ -1,85 +1,88 @@
 """A text file beside each photo.
 
-Each folder has a ledger, appended to before a sidecar is made, that says which model wrote which words. It
-tells another model's sidecars from those that a person wrote or edited, and finds one that a kill left empty.
+The folder's ledger is appended to before a sidecar is made. So it tells our drafts from what a person wrote or
+edited, and finds a sidecar that a kill left empty.
 """
 
-import json
 import os
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 
+from runtime.folders.drafts import LEDGER, draft_hash
+from runtime.folders.formats import one_line
+from runtime.folders.ledger import Entry, append_entry, entries_by_name
+from runtime.folders.output import FOLDERS_REMEMBERED, Output, PhotoError, another_models
 from runtime.folders.walk import Photo, is_image_name
+from runtime.result import Caption, Result
 
-LEDGER = ".edgecap-sidecars"
-
-
-@dataclass(frozen=True)
-class _Folder:
-    shared_stems: set[str] = field(default_factory=set)
-    unfinished: set[str] = field(default_factory=set)
-    other_models: set[str] = field(default_factory=set)
+_LONGEST_DRAFT = 1 << 16  # bytes
 
 
-class Sidecars:
-    def __init__(self, fingerprint: str, overwrite: bool) -> None:
+class Sidecars(Output):
+    def __init__(self, photos: Iterable[Photo], fingerprint: str, overwrite: bool) -> None:
         self._fingerprint, self._overwrite = fingerprint, overwrite
-        self._folders: dict[str, _Folder] = {}
+        self._ledger = lru_cache(FOLDERS_REMEMBERED)(lambda folder: entries_by_name(Path(folder, LEDGER)))
+        self._shared_stems = lru_cache(FOLDERS_REMEMBERED)(_shared_stems)
+        self._kept: set[Path] = set()
+        for photo in () if overwrite else photos:
+            entries = self._ledger(photo.folder).get(self._path(photo).name, ())
+            if any(entry.model != fingerprint for entry in entries):
+                draft = self._draft(photo)
+                if draft and draft.text and draft.model != fingerprint:
+                    raise another_models(self._path(photo))
 
-    def path(self, photo: Photo) -> Path:
-        stem = os.path.splitext(photo.name)[0]
-        shared = stem.casefold() in self._folder(photo).shared_stems or not is_image_name(photo.name)
-        return Path(photo.folder, f"{photo.name if shared else stem}.txt")
+    def wants(self, photo: Photo) -> bool:
+        path = self._path(photo)
+        if not os.path.lexists(path):
+            return True
+        if (draft := self._draft(photo)) is None:
+            if self._overwrite:
+                self._kept.add(path)
+            return False
+        return self._overwrite or not draft.text or draft.stamp not in (None, photo.stamp)
 
-    def has(self, photo: Photo) -> bool:
-        path = self.path(photo)
-        return (
-            not self._overwrite and os.path.lexists(path) and path.name not in self._folder(photo).unfinished
-        )
-
-    def is_another_models(self, photo: Photo) -> bool:
-        names = self._folder(photo).other_models
-        return bool(names) and not self._overwrite and self.path(photo).name in names
-
-    def write(self, photo: Photo, text: str) -> None:
-        path, stem = self.path(photo), os.path.splitext(photo.name)[0]
+    def write(self, photo: Photo, result: Result) -> None:
+        if not isinstance(result, Caption) or not self.wants(photo):  # it may have been edited meanwhile
+            return
+        path, stem, text = self._path(photo), os.path.splitext(photo.name)[0], one_line(result.text)
         if path.stem != stem and not is_image_name(stem) and os.path.lexists(path.with_name(f"{stem}.txt")):
-            raise FileExistsError(
+            raise PhotoError(
                 f"{stem}.txt could belong to this image or to another called {stem}; if it is this one's, "
                 f"rename it to {path.name}"
             )
-        with open(os.path.join(photo.folder, LEDGER), "ab") as ledger:
-            if self._overwrite or path.name in self._folder(photo).unfinished:
-                path.unlink(missing_ok=True)  # never write through a link
-            # The line break comes first, to end an entry that was cut short.
-            ledger.write(b"\n" + json.dumps([path.name, self._fingerprint, text]).encode())
-        with path.open("xb") as file:
-            file.write(_content(text))
+        try:
+            append_entry(path.with_name(LEDGER), Entry(path.name, self._fingerprint, text, photo.stamp))
+            path.unlink(missing_ok=True)
+            with path.open("xb") as file:
+                file.write(f"{text}\n".encode())
+        except OSError as error:
+            raise PhotoError(f"cannot write {path.name}: {error.strerror}") from error
 
-    def _folder(self, photo: Photo) -> _Folder:
-        if photo.folder not in self._folders:
-            self._folders[photo.folder] = folder = _Folder(_shared_stems(photo.folder))
-            if os.path.isfile(os.path.join(photo.folder, LEDGER)):
-                self._read_ledger(Path(photo.folder), folder)
-        return self._folders[photo.folder]
+    def notes(self) -> Iterator[str]:
+        if self._kept:
+            yield f"Kept {len(self._kept)} sidecar(s) that a person wrote or edited; delete one to have it drafted"
 
-    def _read_ledger(self, path: Path, folder: _Folder) -> None:
-        with (path / LEDGER).open("rb") as ledger:
-            for line in ledger:
-                try:
-                    name, fingerprint, text = json.loads(line)
-                    folder.other_models.discard(name)  # the last entry for a name counts
-                    if not (path / name).stat().st_size:
-                        folder.unfinished.add(name)
-                    elif fingerprint != self._fingerprint and (path / name).read_bytes() == _content(text):
-                        folder.other_models.add(name)
-                except (ValueError, FileNotFoundError):  # cut short, or its sidecar is gone
-                    continue
+    def _path(self, photo: Photo) -> Path:
+        stem = os.path.splitext(photo.name)[0]
+        shared = stem.casefold() in self._shared_stems(photo.folder) or not is_image_name(photo.name)
+        return Path(photo.folder, f"{photo.name if shared else stem}.txt")
 
-
-def _content(text: str) -> bytes:
-    return f"{text}\n".encode()
+    def _draft(self, photo: Photo) -> Entry | None:
+        """The entry for the words in the photo's sidecar, if they are ours. An empty file's has no text."""
+        path = self._path(photo)
+        entries = self._ledger(photo.folder).get(path.name)
+        try:
+            if not entries or path.is_symlink() or not path.is_file() or path.stat().st_size > _LONGEST_DRAFT:
+                return None
+            content = path.read_bytes()
+        except OSError:
+            return None
+        if not content:
+            return entries[0]._replace(text="")
+        found = draft_hash(content.decode("utf-8-sig", errors="replace"))
+        return next((entry for entry in entries if draft_hash(entry.text) == found), None)
 
 
 def _shared_stems(folder: str) -> set[str]:

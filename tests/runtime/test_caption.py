@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from runtime.caption import main
+from runtime.folders.drafts import unmarked
 from tests.pictures import picture
 
 NAMES = ["0.png", "1.JPG", "Größe/2 犬.webp"]
@@ -22,8 +23,8 @@ def photos(tmp_path, monkeypatch):
         Image.fromarray(picture(index)[0]).save(name)
 
 
-def caption(*arguments):
-    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+def caption(*arguments, stdin=None):
+    return CliRunner().invoke(main, [str(argument) for argument in arguments], stdin, catch_exceptions=False)
 
 
 def test_good_files_are_captioned_and_each_bad_one_is_listed(bundle, tmp_path):
@@ -45,7 +46,7 @@ def test_redirected_output_is_utf8_and_nothing_heavy_is_imported(bundle):
     command = [sys.executable, "-X", "importtime", "-m", "runtime.caption", ".", "--model", str(bundle)]
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}  # as Windows gives a pipe
     result = subprocess.run(command, env=environment, capture_output=True, check=True)
-    assert result.stdout.decode().splitlines() == [
+    assert result.stdout.decode().replace("unsure: ", "").splitlines() == [
         f"{name}\t{text}" for name, text in zip(NAMES, CAPTIONS, strict=True)
     ]
     imported = {line.split("|")[-1].strip() for line in result.stderr.decode(errors="replace").splitlines()}
@@ -64,7 +65,7 @@ def test_another_beam_does_not_continue_a_file(bundle, tmp_path):
 
 def test_explain_draws_a_sheet_per_photo(bundle):
     result = caption(".", "--model", bundle, "--explain", "sheets")
-    assert [line.split("\t")[1] for line in result.stdout.splitlines()] == CAPTIONS
+    assert [unmarked(line.split("\t")[1]) for line in result.stdout.splitlines()] == CAPTIONS
     long, short, _ = (Image.open(f"sheets/{name}.png") for name in NAMES)
     assert long.height > short.height
 
@@ -81,3 +82,15 @@ def test_a_missing_model_is_one_line():
 )
 def test_wrong_usage_exits_2(arguments):
     assert caption(*arguments).exit_code == 2
+
+
+def test_a_dash_reads_one_image_from_standard_input(bundle, tmp_path):
+    for index in (0, 1):  # the second replaces the first's record
+        image = (tmp_path / NAMES[index]).read_bytes()
+        assert caption("-", "--model", bundle, "--out", "out.jsonl", stdin=image).exit_code == 0
+        record = json.loads((tmp_path / "out.jsonl").read_text())
+        assert (record["path"], record["caption"]) == ("-", CAPTIONS[index])
+    empty = caption("-", "--model", bundle, stdin=b"")
+    assert (empty.exit_code, empty.stdout, "-: the file is empty" in empty.stderr) == (1, "", True)
+    for other in ("0.png", "--sidecar", "--xmp"):
+        assert "reads one image" in caption("-", other, "--model", bundle, stdin=image).stderr

@@ -1,6 +1,7 @@
 """A captioner that names a picture's colour, and one-colour pictures for it."""
 
 import io
+import os
 import sys
 import time
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ class ColourCaptioner:
     interrupt_after: int | None = None
     seconds: float = 0.0
     calls: int = 0
+    unsure_of: str = ""
 
     def caption(self, source, attention=False):
         if self.calls == self.interrupt_after:
@@ -33,7 +35,9 @@ class ColourCaptioner:
         time.sleep(self.seconds)
         words = (self.prefix, COLOURS[prepare(source, 4)[0, 0].argmax()])
         maps = np.ones((2, 2, 2), np.float32) if attention else None
-        return Caption(" ".join(words), 0.5, words=words, attention=maps)
+        return Caption(
+            " ".join(words), 0.1 if words[1] == self.unsure_of else 0.5, words=words, attention=maps
+        )
 
     def caption_many(self, sources, batch=None, errors="raise"):
         for source in sources:
@@ -47,6 +51,12 @@ def paint(path, colour="red"):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Image.new("RGB", (8, 8), colour).save(path, "PNG")
     return Path(path)
+
+
+def repaint(path, colour):
+    """Replace a picture, later than any file system's clock can miss."""
+    later = os.stat(path).st_mtime + 10
+    os.utime(paint(path, colour), (later, later))
 
 
 def run(paths=".", captioner=None, **options):

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from runtime.folders import FolderOptions, caption_folders
 from runtime.folders.formats import FORMATS, JsonLines
 from runtime.folders.walk import Photo
 from runtime.result import Caption
@@ -123,3 +124,16 @@ def test_coco_ids_come_from_the_annotation_file_beside_the_folder(here):
     os.mkdir("annotations")
     (here / "annotations/test.json").write_text(json.dumps({"images": [{"file_name": "a.jpg", "id": 12}]}))
     assert [record["image_id"] for record in json.loads(run("test", format="coco")[1])] == [12, "b.jpg"]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_no_format_lets_a_name_or_a_caption_drive_the_terminal(here, name):
+    class Terminal(io.BytesIO):
+        def isatty(self):
+            return True
+
+    paint("a\x1b[2J\x9b2J\x7f.jpg")
+    screen, captioner = Terminal(), ColourCaptioner(prefix="\x1b]0;title\x07")
+    caption_folders(captioner, ".", FolderOptions(name, sidecar=True), screen)
+    shown = screen.getvalue().decode() + next(here.glob("*.txt")).read_text()
+    assert shown.count("title") == 2 and not set(shown) & set("\x1b\x9b\x7f\x07")

@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 from runtime.folders.walk import Walk
 from tests.runtime.folders.colours import paint, run
 
@@ -52,3 +54,32 @@ def test_a_folder_that_cannot_be_listed_is_a_failure(here, monkeypatch):
     monkeypatch.setattr(os, "scandir", refusing)
     summary, _ = run("p")
     assert (summary.captioned, summary.failed) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "$RECYCLE.BIN",
+        "$recycle.bin",
+        "System Volume Information",
+        "#recycle",
+        "#snapshot",
+        "@Recycle",
+        ".Trash-1000",
+        "@Recently-Snapshot",
+        "~snapshot",
+        "@GMT-2026.01.31-12.00.00",
+        "lost+found",
+    ],
+)
+def test_recycle_bins_and_snapshots_are_left_out_unless_named(here, name):
+    for path in (f"p/{name}/a.jpg", "p/#holiday/b.jpg", "p/Recycler/c.jpg"):
+        paint(path)
+    assert found("p") == ["p/#holiday/b.jpg", "p/Recycler/c.jpg"]
+    assert found(f"p/{name}") == [f"p/{name}/a.jpg"]
+
+
+def test_other_kinds_of_file_can_be_asked_for(here):
+    for name in ("a.jpg", "b/c.csv", "#recycle/d.csv"):
+        paint(name)
+    assert [file.path for file in Walk(["."], wanted=lambda name: name.endswith(".csv"))] == ["b/c.csv"]
