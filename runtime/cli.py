@@ -20,7 +20,7 @@ SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True, "max_co
 # The extra that installs each library, by the name that it is imported under.
 EXTRAS = dict.fromkeys(
     """filelock huggingface_hub jinja2 matplotlib onnx onnx_ir onnxscript pycocoevalcap safetensors timm torch
-    torchvision transformers""".split(),  # noqa: SIM905
+    torchvision transformers urllib3""".split(),  # noqa: SIM905
     "train",
 )
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

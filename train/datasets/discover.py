@@ -61,7 +61,7 @@ def discover(source: Path, images: Path | None) -> Contents:
     if not source.is_dir():
         beside = sorted(path for path in source.parent.glob("*.txt") if path != source)
         return Contents((read_annotations(source),), tuple(filter(_is_split_list, beside)))
-    files = list(walk(source))
+    files = [*walk(source), *((path.name,) for path in source.iterdir() if path.is_fifo())]
     # With the images elsewhere, a sidecar need not be in its image's folder.
     photos = {
         (() if images else parts[:-1], fold(name))

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from runtime.errors import EdgecapError
-from runtime.folders.walk import SYSTEM_FOLDERS
+from runtime.folders.walk import Walk
 from runtime.images import has_image_suffix
 from train.datasets.endings import Endings, Parts, parts_of
 from train.datasets.identity import digests
@@ -14,21 +14,9 @@ from train.datasets.names import split_of_folders
 
 
 def walk(root: Path) -> Iterator[Parts]:
-    """Each visible file's path below `root`, in a fixed order. A linked folder is entered once.
-
-    A folder that cannot be listed is given as a file.
-    """
-    entered, closed = set(), list[OSError]()
-    for folder, children, files in os.walk(root, onerror=closed.append, followlinks=True):
-        real = os.path.realpath(folder)
-        if real in entered:
-            children.clear()
-            continue
-        entered.add(real)
-        children[:] = sorted(child for child in children if not child.startswith((".", *SYSTEM_FOLDERS)))
-        parts = Path(folder).relative_to(root).parts
-        yield from ((*parts, name) for name in sorted(files) if not name.startswith("."))
-    yield from (Path(error.filename).relative_to(root).parts or (".",) for error in closed)
+    """Each visible file's path below `root`, in a fixed order. A folder that cannot be listed is given as a file."""
+    start = len(os.path.join(root, ""))
+    return (tuple(file.path[start:].split(os.sep)) for file in Walk([str(root)], wanted=lambda name: True))
 
 
 def is_readable(path: Path) -> bool:
