@@ -1,4 +1,4 @@
-"""Half precision, for GPUs. Scores stay fp32, and so does what is folded from constants at load."""
+"""Half precision, for GPUs. Scores stay fp32."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from export.activations import Feed, observe
 from export.graph import Graph
+from export.launches import cut_launches
 from runtime.errors import EdgecapError
 
 LIMIT = float(np.finfo(np.float16).max)
@@ -15,8 +16,8 @@ FP32_TENSORS = ("score", "next_score", "prior")
 
 def to_fp16(source: Graph, feeds: Sequence[Feed]) -> Graph:
     """Raises `EdgecapError` if a weight, or an activation on these feeds, would overflow."""
-    graph, fixed = source.copy(), source.fixed()
-    real = _float_tensors(source, feeds)
+    graph = cut_launches(source)
+    real, fixed = _float_tensors(graph, feeds), graph.fixed()
     # The float tensors that are fp32. Constants are converted where they are read.
     wide = {"score", *graph.constants}
     nodes: list[NodeProto] = []
@@ -49,7 +50,7 @@ def to_fp16(source: Graph, feeds: Sequence[Feed]) -> Graph:
             continue
         _halve_attributes(node)
         if (output := node.output[0]) in FP32_TENSORS:
-            node.output[0] = graph.name()
+            node.output[0] = converted[output, True] = graph.name()
             nodes.append(graph.node("Cast", node.output[0], output=output, to=TensorProto.FLOAT))
     graph.nodes = nodes
     for value in (*graph.inputs, *graph.outputs):

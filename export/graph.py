@@ -1,7 +1,7 @@
 """An ONNX graph in a form that is easy to rewrite: a list of nodes and a dictionary of constants."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -46,12 +46,12 @@ class Graph:
         self._names += 1
         return f"t{self._names}"
 
-    def constant(self, value: np.ndarray) -> str:
+    def constant(self, value: np.ndarray | np.generic) -> str:
         self.constants[name := self.name()] = np.asarray(value)
         return name
 
     def node(
-        self, kind: str, *inputs: str | np.ndarray, output: str | None = None, **settings: Any
+        self, kind: str, *inputs: str | np.ndarray | np.generic, output: str | None = None, **settings: Any
     ) -> onnx.NodeProto:
         """A new node, not yet in the graph. Arrays among the inputs become constants."""
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
@@ -60,6 +60,20 @@ class Graph:
     def replace(self, old: onnx.NodeProto, *new: onnx.NodeProto) -> None:
         index = next(index for index, node in enumerate(self.nodes) if node is old)
         self.nodes[index : index + 1] = new
+
+    def rename(self, name: str) -> str:
+        """Give a computed tensor a new name in all nodes, which frees its old one."""
+        new = self.name()
+        for names in (side for node in self.nodes for side in (node.input, node.output)):
+            names[:] = [new if one == name else one for one in names]
+        return new
+
+    def apply(self, rules: Iterable[tuple[str, Callable[["Graph", onnx.NodeProto], None]]]) -> None:
+        """Offer each rule, in turn, every node of its kind."""
+        for kind, rule in rules:
+            for node in [node for node in self.nodes if node.op_type == kind]:
+                rule(self, node)
+            self.prune()
 
     def producer(self, name: str, *kinds: str) -> onnx.NodeProto | None:
         return next((node for node in self.nodes if name in node.output and node.op_type in kinds), None)
@@ -82,11 +96,11 @@ class Graph:
         self.nodes = kept[::-1]
         self.constants = {name: value for name, value in self.constants.items() if name in needed}
 
-    def fixed(self) -> set[str]:
-        """The tensors that depend on constants alone."""
+    def fixed(self, given_shapes: bool = False) -> set[str]:
+        """The tensors that depend on constants alone, or on those and on shapes."""
         fixed = {"", *self.constants}
         for node in self.nodes:
-            if fixed.issuperset(node.input):
+            if fixed.issuperset(node.input) or (given_shapes and node.op_type == "Shape"):
                 fixed.update(node.output)
         return fixed
 

@@ -12,7 +12,7 @@ from export.graph import Graph
 from export.int8.products import int8_encoder, int8_step, saturation_test
 from export.int8.shortlist import shortlisted_steps
 from export.int8.transformer import insert_blocks, is_transformer, without_blocks
-from export.rewrites import rewrite
+from export.rewrites import rewrite, to_fp32
 from export.tracing import trace
 from runtime.errors import EdgecapError, ImageError
 from runtime.images import prepare
@@ -50,7 +50,9 @@ class Converter:
     def files(self, precision: str) -> dict[str, bytes]:
         """By their names in the bundle."""
         graphs = self._int8() if precision == "int8" else self._whole[0]
-        if precision == "fp16":
+        if precision == "fp32":
+            graphs = {name: to_fp32(graph) for name, graph in graphs.items()}
+        elif precision == "fp16":
             feeds = record_feeds(self.model, self.probes, _step_inputs(graphs))
             graphs = {name: to_fp16(graph, feeds[name]) for name, graph in graphs.items()}
         files = {graph_file(precision, name): one.model().SerializeToString() for name, one in graphs.items()}

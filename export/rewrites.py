@@ -7,10 +7,58 @@ from export.graph import Graph, attribute
 
 
 def rewrite(graph: Graph) -> None:
-    for kind, rule in RULES:
-        for node in [node for node in graph.nodes if node.op_type == kind]:
-            rule(graph, node)
-        graph.prune()
+    """What every precision starts from."""
+    graph.apply(RULES)
+    _compute_constant_outputs(graph)
+
+
+def with_tables(source: Graph) -> Graph:
+    """`embedding[token] @ W + b` as one table, left as a product, since it is several times the size of its factors.
+
+    For ONNX Runtime alone, which multiplies it out at load. TensorRT would do so at every step.
+    """
+    graph = source.copy()
+    graph.apply((("MatMul", _look_up_last), ("Add", _look_up_last)))
+    return graph
+
+
+def to_fp32(source: Graph) -> Graph:
+    """fp32 serves every backend, so its tables are stored whole."""
+    graph = with_tables(source)
+    graph.apply((("MatMul", _fold), ("Add", _fold), ("MatMul", stack_left_matrix)))
+    return graph
+
+
+def stack_left_matrix(graph: Graph, product: NodeProto) -> None:
+    """Give each image its own copy of a constant left factor.
+
+    To share one, ONNX Runtime uploads a list of pointers at every run, from memory that is gone when a graph replays.
+    """
+    if (
+        np.ndim(graph.constants.get(product.input[0])) == 2
+        and len(graph.shapes.get(product.input[1], [])) == 3
+    ):
+        batch = graph.node("Shape", product.input[1], end=1)
+        shape = graph.node("Concat", batch.output[0], np.array([1, 1]), axis=0)
+        stack = graph.node("Expand", product.input[0], shape.output[0])
+        product.input[0] = stack.output[0]
+        graph.replace(product, batch, shape, stack, product)
+
+
+def _compute_constant_outputs(graph: Graph) -> None:
+    """Add a computed zero to each output that depends on shapes alone, such as a first state of zeros.
+
+    Given fixed shapes, ONNX Runtime would fold it and copy it from the host, which no CUDA graph records.
+    """
+    fixed, zero = graph.fixed(given_shapes=True), None
+    for name in (output.name for output in graph.outputs if output.name in fixed):
+        if zero is None:
+            # The encoder's prior is one finite number for each image.
+            column = graph.node("Unsqueeze", "prior", np.array([2]))
+            zero = graph.node("Mul", column.output[0], np.float32(0))
+            graph.nodes += column, zero
+        constant = graph.rename(name)
+        graph.nodes.append(graph.node("Add", constant, zero.output[0], output=name))
 
 
 def _gemm_to_matmul(graph: Graph, gemm: NodeProto) -> None:
@@ -38,10 +86,7 @@ def _fold_transpose(graph: Graph, transpose: NodeProto) -> None:
 
 
 def _look_up_last(graph: Graph, node: NodeProto) -> None:
-    """table[token] @ W = (table @ W)[token], and so for a bias. Engines fold the product at load.
-
-    It is not folded here, because it is several times the size of its factors.
-    """
+    """table[token] @ W = (table @ W)[token], and so for a bias."""
     lookup = graph.producer(node.input[0], "Gather")
     if not lookup or attribute(lookup, "axis", 0) or node.input[1] not in graph.constants:
         return
@@ -52,6 +97,13 @@ def _look_up_last(graph: Graph, node: NodeProto) -> None:
         graph.replace(
             node, table, graph.node("Gather", table.output[0], lookup.input[1], output=node.output[0])
         )
+
+
+def _fold(graph: Graph, node: NodeProto) -> None:
+    if all(name in graph.constants for name in node.input):
+        operation = np.matmul if node.op_type == "MatMul" else np.add
+        graph.constants[node.output[0]] = operation(*(graph.constants[name] for name in node.input))
+        graph.replace(node)
 
 
 def _scale_into_convolution(graph: Graph, convolution: NodeProto) -> None:
@@ -115,8 +167,6 @@ def _flatten(graph: Graph, reshape: NodeProto) -> None:
 RULES = (
     ("Transpose", _fold_transpose),
     ("Gemm", _gemm_to_matmul),
-    ("MatMul", _look_up_last),
-    ("Add", _look_up_last),
     ("Conv", _scale_into_convolution),
     ("Cast", _integer_division),
     ("GatherND", _look_up),

@@ -15,6 +15,7 @@ from export.graph import IR_VERSION, MICROSOFT, OPSET, Graph
 from export.int8.channels import even_products
 from export.int8.convolutions import quantise_convolutions
 from export.int8.levels import Quantised, levels, symmetric
+from export.rewrites import with_tables
 
 SMALL = 1 << 14  # fewer weights than this are not worth a quantised product
 BLOCK = 128  # weights that share a scale, where activations are scaled at run time
@@ -24,6 +25,7 @@ MOST_ERROR = 0.025  # that one may have, as a share of how its result varies fro
 
 def int8_step(source: Graph, feeds: Sequence[Feed]) -> Graph:
     """With no `feeds`, only what needs no calibration is quantised."""
+    source = with_tables(source)
     read = {node.input[0] for node in _products(source)}
     return _quantise_products(source, best_ranges(source, read, feeds) if feeds else {})
 

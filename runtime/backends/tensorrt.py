@@ -45,7 +45,7 @@ class TensorRtEngine:
     def bind(self, tensors: Mapping[str, Buffer]) -> Call:
         key = tuple(tensors[name].address for name in self._loaded.tensors)
         if key not in self._contexts:
-            with EXCLUSIVE:
+            with EXCLUSIVE, library().trying("set up the engine"):
                 self._contexts[key] = self._context(tensors)
         return lambda: self._enqueue(self._contexts[key])
 
@@ -76,13 +76,13 @@ class TensorRtEngine:
 
 
 class TensorRtBackend(GpuBackend):
-    name, probed = "tensorrt", (1, 4)
+    name = "tensorrt"
 
     def load(self) -> None:
         lib, self._target = library(), Target(self.device.gpu, self.beam)
         self.cache = EngineCache(self.bundle, self.precision, self._target)
         self.remedy = f"delete {self.cache.folder} to build it again, or use --backend cuda"
-        with EXCLUSIVE:
+        with EXCLUSIVE, lib.trying("load the engine"):
             runtime = lib.create("Runtime")
             self._loaded = {
                 graph: LoadedEngine(runtime, self.cache.engine(graph, runtime.deserialize_cuda_engine))

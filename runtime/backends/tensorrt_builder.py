@@ -2,6 +2,8 @@
 
 import importlib
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -16,7 +18,7 @@ _INSTALL = 'in edgecap\'s folder, run: pip install ".[tensorrt]"'
 
 
 class Library:
-    """TensorRT's module. Its calls fail by returning False or None, and give the reason to a logger."""
+    """TensorRT's module. Most calls fail by returning False or None, and give the reason to a logger."""
 
     def __init__(self, trt: Any) -> None:
         self.trt, self.rtx = trt, "rtx" in trt.__name__
@@ -38,6 +40,15 @@ class Library:
         if result is None or result is False:
             raise failure(f"{self.version} could not {what}", detail, "use --backend cuda")
         return result
+
+    @contextmanager
+    def trying(self, what: str) -> Iterator[None]:
+        """For the calls that fail by raising instead."""
+        try:
+            yield
+        except (RuntimeError, ValueError) as error:
+            self._errors.append(str(error))
+            self.checked(None, what)
 
     def create(self, kind: str) -> Any:
         """A `Builder` or a `Runtime`. This is where a driver that is too old shows."""
@@ -79,6 +90,11 @@ class Target:
 
 def build(graph: bytes, target: Target, timings: bytes = b"") -> tuple[bytes, bytes]:
     """The engine, and the timing cache with this build's measurements added. Precision is the graph's own."""
+    with library().trying("build an engine"):
+        return _build(graph, target, timings)
+
+
+def _build(graph: bytes, target: Target, timings: bytes) -> tuple[bytes, bytes]:
     lib = library()
     trt, checked = lib.trt, lib.checked
     builder = lib.create("Builder")

@@ -89,7 +89,9 @@ class AdditiveAttention(nn.Module):
 
     def forward(self, keys: Tensor, query: Tensor) -> Tensor:
         """`keys` is `[batch, 1 or beam, regions, size]`, `query` `[batch, beam, size]`."""
-        return (keys + query.unsqueeze(2)).tanh() @ self.weight  # [batch, beam, regions]
+        # With the weight as a vector, ONNX Runtime would run a product of its own for each row.
+        scores = (keys + query.unsqueeze(2)).tanh() @ self.weight.unsqueeze(1)
+        return scores.squeeze(-1)  # [batch, beam, regions]
 
 
 def embedding(sizes: Sizes) -> nn.Embedding:

@@ -26,6 +26,7 @@ class Faults:
     tamper = None  # changes a run's outputs, given them by name
     waits = False  # a run waits for its stream, so it cannot be captured
     forgets = False  # a capture records nothing
+    forgets_batches = False  # the same, but only for more than one image
     runs = 0
 
 
@@ -50,7 +51,8 @@ def enqueue(driver, faults, owner, stream, graph, tensors):
     if replayed and faults.waits:
         driver.streams[stream].spoiled = True
         return False
-    if not (replayed and faults.forgets):
+    forgets = faults.forgets or (faults.forgets_batches and tensors["score"][1][0] > 1)
+    if not (replayed and forgets):
         driver.enqueue(stream, work)
     return True
 

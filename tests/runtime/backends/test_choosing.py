@@ -10,7 +10,7 @@ from runtime.backends.onnx_runtime import ort
 from runtime.bundle import Bundle
 from runtime.check import check
 from tests.gpu.behaviour import IMAGES, assert_same, on_the_cpu
-from tests.runtime.backends.simulated_engines import RealSession
+from tests.runtime.backends.simulated_engines import Context, RealSession
 
 without_a_gpu = pytest.mark.skipif(not nvidia.why_no_gpu(), reason="this machine has a GPU")
 
@@ -66,9 +66,23 @@ def cut_the_graph(patch, gpu):
     patch.setattr(tensorrt_cache, "build", lambda graph, *rest: tensorrt_builder.build(graph[:99], *rest))
 
 
+def raise_on_selecting_a_profile(patch, gpu):
+    def select(*_):
+        raise RuntimeError("Error in set optimization profile async.")
+
+    patch.setattr(Context, "set_optimization_profile_async", select)
+
+
+def ask_for_an_impossible_profile(patch, gpu):
+    patch.setattr(tensorrt_builder.Target, "profiles", ((2, 1, 1),))  # the real bindings raise on this
+    patch.setattr(tensorrt_cache, "build", tensorrt_builder.build)
+
+
 @pytest.mark.parametrize(
     ("spoil", "told"),
     [
+        (raise_on_selecting_a_profile, r"could not set up the engine \(Error in set optimization"),
+        (ask_for_an_impossible_profile, r"could not build an engine \(.*use --backend cuda"),
         (uninstall_tensorrt, r'TensorRT is not installed; .*pip install "\.\[tensorrt\]"'),
         (install_tensorrt_8, "TensorRT 8.6.2 is older than 10.3"),
         (cut_the_graph, r"could not read the graph \(.*Failed to parse.*use --backend cuda"),
@@ -93,10 +107,10 @@ def test_when_tensorrt_fails_auto_says_why_and_takes_cuda(gpu, bundle, monkeypat
     assert_same([captioner.caption(IMAGES[0])], on_the_cpu(bundle)[:1])
 
 
-def test_an_engine_that_is_wrong_only_in_batches_is_refused(gpu, bundle):
-    gpu.faults["tensorrt"].tamper = lambda out: len(out.get("next_score", ())) > 1 and shift_scores(out)
+def test_an_engine_that_is_wrong_only_in_batches_is_refused(backend, gpu, bundle):
+    gpu.faults[backend].tamper = lambda out: len(out.get("next_score", ())) > 1 and shift_scores(out)
     with pytest.raises(BackendError, match="fails the bundle's probes"):
-        Captioner(bundle, "tensorrt")
+        Captioner(bundle, backend)
 
 
 def uninstall_bindings(patch, gpu):
@@ -137,6 +151,25 @@ def test_when_cuda_fails_too_auto_says_why_and_takes_the_cpu(
         Captioner(bundle, "cuda")
     assert warnings(caplog)[1:] == [f"Not using cuda: {refused.value}"]
     assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    ("capability", "error", "told"),
+    [
+        (
+            (10, 0),
+            "no kernel image is available for execution",
+            r"capability 10\.0.*--backend tensorrt or cpu",
+        ),
+        ((6, 1), "CUBLAS failure 1: the library was not initialized", r"capability 6\.1.*--backend cpu$"),
+    ],
+)
+def test_a_gpu_that_the_wheel_has_no_code_for_is_named(gpu, bundle, monkeypatch, capability, error, told):
+    monkeypatch.setattr(ort, "cuda_version", "13.0", raising=False)
+    gpu.capability, gpu.faults["cuda"].error = capability, error
+    with pytest.raises(BackendError, match=f"no code for the Simulated GPU.*{told}") as refused:
+        Captioner(bundle, "cuda")
+    assert "pip install" not in str(refused.value)
 
 
 @without_a_gpu

@@ -88,7 +88,12 @@ def test_a_failure_midway_is_one_line_and_earlier_results_survive(backend, gpu, 
 
 
 @pytest.mark.parametrize(
-    ("fault", "reason"), [("waits", "a capture failed"), ("forgets", "a replay does not")]
+    ("fault", "reason"),
+    [
+        ("waits", "a capture failed"),
+        ("forgets", "a replay does not"),
+        ("forgets_batches", "a replay does not"),
+    ],
 )
 def test_an_engine_that_cannot_be_captured_is_launched_step_by_step(
     backend, gpu, bundle, caplog, fault, reason

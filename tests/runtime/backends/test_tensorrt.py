@@ -1,6 +1,7 @@
 """Real TensorRT-RTX builds, which need no GPU, and the cache that keeps them."""
 
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,7 +9,9 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
+from export.rewrites import rewrite, with_tables
 from export.tensorrt import main
+from export.tracing import trace_step
 from runtime import Captioner
 from runtime.backends import tensorrt_builder
 from runtime.backends.cuda_device import Gpu
@@ -16,7 +19,9 @@ from runtime.backends.tensorrt_builder import Target, library
 from runtime.backends.tensorrt_cache import EngineCache
 from runtime.bundle import Bundle
 from tests.gpu.behaviour import IMAGES, assert_same, on_the_cpu
+from train.checkpoint import load_checkpoint
 from train.models import DESIGNS
+from train.models.search import SearchStep
 
 MAGIC = b"trt"  # in the head of every engine
 TARGET = Target(Gpu("Simulated GPU", (8, 9)), beam=3)
@@ -26,12 +31,32 @@ def step_engine(bundle, precision="fp16", target=TARGET):
     return EngineCache(Bundle.open(bundle), precision, target).engine("step", bytes)
 
 
+def tables_computed(plan, bundle):
+    """The shapes of the tensors that have a row for every word and are not constants. A plan lists them as text."""
+    tensors = re.findall(rb"^  tensor=\{.*", plan, re.M)
+    assert tensors, "this TensorRT-RTX writes its plans in another way"
+    rows = rb"dims=\{ (%d \d+) \}" % len(bundle.vocabulary)
+    return {shape for line in tensors if b'region="devmem' in line for shape in re.findall(rows, line)}
+
+
+def test_a_table_left_as_a_product_shows_in_the_plan(rtx, run_of, bundle):
+    model = load_checkpoint(run_of("adaptive")).model
+    graph, _ = trace_step(model, SearchStep(model.decoders[0], model.vocabulary))
+    rewrite(graph)
+    plan, _ = tensorrt_builder.build(with_tables(graph).model().SerializeToString(), TARGET)
+    assert tables_computed(plan, Bundle.open(bundle))
+
+
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_every_graph_of_every_model_builds(rtx, bundle_of, design, precision):
+def test_every_graph_of_every_model_builds_and_no_step_multiplies_out_a_table(
+    rtx, bundle_of, design, precision
+):
     bundle = Bundle.open(bundle_of(design))
     cache = EngineCache(bundle, precision, replace(TARGET, gpu=replace(TARGET.gpu, integrated=True)))
-    assert {cache.engine(graph, bytes)[1:4] for graph in bundle.graphs} == {MAGIC}
+    plans = {graph: cache.engine(graph, bytes) for graph in bundle.graphs}
+    assert {plan[1:4] for plan in plans.values()} == {MAGIC}
+    assert not any(tables_computed(plans[decoder.graph], bundle) for decoder in bundle.decoders)
     assert sorted(rtx.folder.iterdir()) == sorted(map(cache.path, bundle.graphs))
 
 
@@ -93,7 +118,6 @@ def test_a_cache_that_cannot_be_written_is_worked_around_but_fails_the_export(gp
 
 RACER = """
 import sys
-from pathlib import Path
 from runtime.backends import tensorrt_builder, tensorrt_cache
 from runtime.backends.cuda_device import Gpu
 from runtime.bundle import Bundle
@@ -146,6 +170,23 @@ def test_export_builds_what_captioning_then_uses(gpu, rtx, bundle):
     listed = [line.rsplit("  ", 1)[0] for line in result.stdout.splitlines()]
     assert (result.exit_code, listed) == (0, sorted(map(str, rtx.folder.iterdir())))
     assert (Captioner(bundle).backend, rtx.builds) == ("tensorrt", 2)
+
+
+def test_the_way_to_a_tensorrt_caption_never_imports_onnx_runtime(rtx, bundle):
+    """On a Jetson Orin, PyPI's build can abort the process as it is imported, or at exit."""
+    script = """
+import sys
+from runtime.backends import nvidia
+nvidia.why_no_gpu = lambda: None
+import export.tensorrt, runtime.__main__, runtime.camera.command, runtime.caption, runtime.check
+from runtime import Captioner
+from runtime.backends import gpu, tensorrt
+
+gpu.Device = lambda: type("Device", (), {"gpu": sys.modules["runtime.backends.cuda_device"].Gpu("Orin", (8, 7))})
+tensorrt.TensorRtBackend.load = tensorrt.TensorRtBackend.prove = lambda self: None
+print(Captioner(sys.argv[1]).backend, "onnxruntime" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, bundle], text=True) == "tensorrt False\n"
 
 
 def test_export_imports_neither_torch_nor_onnx():
