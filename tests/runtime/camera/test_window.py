@@ -27,10 +27,14 @@ class Screen:
 
     def call(self, *command):
         environment = os.environ | {"DISPLAY": self.name}
-        return subprocess.run(command, env=environment, capture_output=True, timeout=PATIENCE).stdout
+        return subprocess.run(
+            command, env=environment, stdout=subprocess.PIPE, timeout=PATIENCE, check=True
+        ).stdout
 
     def find_window(self):
-        return self.call("xdotool", "search", "--sync", "--onlyvisible", "--name", "^edgecap$").strip()
+        """Only once the picture is up: a search dies if a window vanishes under it, as the trial window does."""
+        self.shows(lambda pixels: 0.35 < red(pixels) < 0.5)  # at the frame's own size
+        return self.call("xdotool", "search", "--onlyvisible", "--name", "^edgecap$").strip()
 
     def shows(self, check):
         wait_until(lambda: check(np.asarray(ImageGrab.grab(xdisplay=self.name))), PATIENCE)
@@ -57,7 +61,6 @@ def amber(pixels):
 def test_the_window_shows_frames_attention_and_an_outage_and_quits_on_q(screen, camera, launch):
     process = launch(camera.url, DISPLAY=screen.name)
     handle = screen.find_window()
-    screen.shows(lambda pixels: 0.35 < red(pixels) < 0.5)  # at the frame's own size
     screen.call("xdotool", "windowfocus", "--sync", handle, "key", "a")
     screen.shows(lambda pixels: 0.02 < red(pixels) < 0.2)
     camera.die()
@@ -83,7 +86,6 @@ def test_closing_the_window_ends_the_run_with_a_playable_recording(screen, camer
     pytest.importorskip("Xlib", reason="python-xlib presses the close button")
     process = launch(camera.url, "--record", tmp_path / "out.mp4", DISPLAY=screen.name)
     handle = screen.find_window()
-    screen.shows(lambda pixels: red(pixels) > 0.35)
     screen.call(sys.executable, "-c", CLOSE_BUTTON, handle)
     process.communicate(timeout=PATIENCE)
     assert process.returncode == 0
