@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PINNED := $(BIN)/python -m pip install -q --no-compile -c constraints.txt
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test lint pins gpu-check
 
 demo: .venv/runtime-installed
 	$(BIN)/python -m runtime.caption examples
@@ -15,10 +16,15 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# After a change to the dependencies. Pins that still fit stay; make pins UPGRADE=--upgrade takes the newest.
+pins:
+	PATH="$(BIN):$$PATH" uv pip compile -q pyproject.toml --extra dev --extra cuda --universal --python-version 3.10 --no-annotate \
+		--custom-compile-command 'make pins' -o constraints.txt $(UPGRADE)
+
 # On a machine with an NVIDIA GPU: make gpu-check DATA=path/to/flickr8k
 gpu-check: .venv/dev-installed
 	$(if $(DATA),,$(error name a data set: make gpu-check DATA=path/to/flickr8k))
-	$(BIN)/python -m pip install -q -e '.[tensorrt]'
+	$(PINNED) -e '.[tensorrt]'
 	$(BIN)/python -m pytest -q -rs tests/gpu
 	$(BIN)/python -m export.compare --model showtell --data $(DATA) --peers
 	$(BIN)/python -m export.compare --model edge --data $(DATA) --peers
@@ -30,6 +36,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
-.venv/dev-installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e '.[dev]'
+.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PINNED) -e '.[dev]'
 	touch $@
