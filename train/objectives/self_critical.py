@@ -5,10 +5,9 @@ import torch
 from torch import Tensor, nn
 
 from runtime.vocabulary import STOP
-from train.evaluation.diagnostics import is_ill_formed
 from train.inputs.batches import Batch
 from train.inputs.words import ENDING, Captions
-from train.metrics import CiderReward
+from train.metrics import CiderReward, is_ill_formed
 from train.metrics.naming import Subject, names_in
 from train.models.model import Model
 from train.models.sampling import sample
