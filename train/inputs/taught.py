@@ -11,10 +11,10 @@ from runtime.files import cache_folder
 from runtime.vocabulary import STOP, sentence
 from train import hardware
 from train.datasets import Example
-from train.evaluation.diagnostics import is_ill_formed
 from train.inputs.contents import digest
 from train.inputs.features import Features, cached_features, weights_digest
 from train.inputs.shards import Shards
+from train.metrics import is_ill_formed
 from train.models.model import Model
 from train.models.sampling import GREEDY, sample
 
