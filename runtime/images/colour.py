@@ -24,8 +24,10 @@ def flattener(image: Image.Image) -> Callable[[Image.Image], Image.Image]:
 
     def flatten(part: Image.Image) -> Image.Image:
         if levels:  # Pillow's own conversion clips these at 255
-            values = (np.asarray(part, np.float32) - levels[0]) * (255 / (levels[1] - levels[0]))
-            part = Image.fromarray(np.nan_to_num(values).clip(0, 255).round().astype(np.uint8))
+            values = (np.asarray(part, np.float32).clip(*levels) - levels[0]) * (
+                255 / (levels[1] - levels[0])
+            )
+            part = Image.fromarray(np.nan_to_num(values).round().astype(np.uint8))
         if part.has_transparency_data:
             layer = part if part.mode == "RGBA" else part.convert("RGBA")
             part = Image.new("RGB", part.size, "white")

@@ -5,6 +5,7 @@ Every source pixel counts, as in Pillow's filters, but each step is one that Ope
 """
 
 import logging
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -82,26 +83,25 @@ def halvings(width: int, height: int, size: int) -> list[Halving]:
 
 def halved(pixels: np.ndarray, steps: Sequence[Halving]) -> np.ndarray:
     """Each step averages blocks of pixels, and leaves out an odd last row or column."""
-    for across, down in steps if _opencv() else ():
-        height, width = pixels.shape[0] // down, pixels.shape[1] // across
-        pixels = _halve(pixels[: height * down, : width * across], across, down)
-    return pixels
-
-
-def _halve(pixels: np.ndarray, across: int, down: int) -> np.ndarray:
+    if not steps or (cv2 := _opencv()) is None:
+        return pixels
+    across, down = map(math.prod, zip(*steps, strict=True))
+    height, width = pixels.shape[0] // down, pixels.shape[1] // across
+    pixels = pixels[: height * down, : width * across]
     if pixels.strides[0] < 0:
-        return _halve(pixels[::-1], across, down)[::-1]
+        return halved(pixels[::-1], steps)[::-1]
     if pixels.strides[1] < 0:
-        return _halve(pixels[:, ::-1], across, down)[:, ::-1]
+        return halved(pixels[:, ::-1], steps)[:, ::-1]
     if pixels.strides[0] < pixels.strides[1]:
-        return _halve(pixels.swapaxes(0, 1), down, across).swapaxes(0, 1)
-    cv2, height, width = _opencv(), pixels.shape[0] // down, pixels.shape[1] // across
-    half = np.empty((height, width, *pixels.shape[2:]), np.uint8)
-    rows = max(1, _ONE_THREAD_PIXELS // width)
-    for top in range(0, height, rows):
-        band = half[top : top + rows]
-        cv2.resize(pixels[top * down : (top + rows) * down], (width, len(band)), band)
-    return half
+        return halved(pixels.swapaxes(0, 1), [(y, x) for x, y in steps]).swapaxes(0, 1)
+    small = np.empty((height, width, *pixels.shape[2:]), np.uint8)
+    rows = max(1, _ONE_THREAD_PIXELS * math.prod(steps[0]) // (width * across * down))
+    for top in range(0, height, rows):  # a band goes through every step while it is in the cache
+        band = pixels[top * down : (top + rows) * down]
+        for x, y in steps:
+            band = cv2.resize(band, (band.shape[1] // x, band.shape[0] // y))
+        small[top : top + rows] = band
+    return small
 
 
 def _with_fourth_channel(pixels: np.ndarray) -> np.ndarray | None:

@@ -1,4 +1,5 @@
 import io
+import os
 import struct
 import sys
 import warnings
@@ -12,24 +13,7 @@ from PIL import ExifTags, Image, features
 
 from runtime.errors import ImageError
 from runtime.images import prepare, upright
-
-SIZE = 32
-ROWS, COLUMNS = np.mgrid[:96, :128]
-PIXELS = np.stack([2 * COLUMNS, 2 * ROWS + 30, 220 - ROWS - COLUMNS // 2], axis=2).astype(np.uint8)
-PHOTO = Image.fromarray(PIXELS)
-GREY = PHOTO.convert("L")
-
-
-def encoded(image, kind="PNG", **options):
-    file = io.BytesIO()
-    image.save(file, kind, **options)
-    return file.getvalue()
-
-
-def distance(source, twin=PHOTO):
-    pixels = prepare(source, SIZE)
-    assert (pixels.shape, pixels.dtype) == ((SIZE, SIZE, 3), np.uint8)
-    return np.abs(pixels.astype(int) - prepare(twin, SIZE)).mean()
+from tests.runtime.images.twins import GREY, PHOTO, PIXELS, SIZE, distance, encoded
 
 
 def test_a_path_bytes_an_image_and_an_array_share_one_preparation(tmp_path):
@@ -50,12 +34,6 @@ def test_a_video_frame_is_prepared_like_its_photo(tmp_path):
     writer.release()
     _, frame = cv2.VideoCapture(str(tmp_path / "clip.avi")).read()
     assert distance(frame[..., ::-1]) < 3
-
-
-def test_resizing_is_antialiased():
-    stripes = np.zeros((301, 301, 3), np.uint8)
-    stripes[:, ::2] = 255
-    assert np.abs(prepare(stripes, SIZE)[:, 1:-1].astype(int) - 128).max() < 8
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
@@ -133,6 +111,8 @@ def test_heic_without_its_package_says_what_to_install(monkeypatch):
         (PIXELS / 255, "must be RGB uint8"),
         (PIXELS.transpose(2, 0, 1), "must be RGB uint8"),
         (PIXELS[:0], "no pixels"),
+        (io.StringIO("text"), '"rb"'),
+        (None, "not NoneType"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -167,3 +147,39 @@ def test_a_200_megapixel_jpeg_is_decoded_at_reduced_size_without_a_warning():
         warnings.simplefilter("error")
         image = upright(content, 224)
     assert (image.size, image.getpixel((0, 0))) == ((2040, 1530), (90, 90, 90))
+
+
+def test_an_open_file_is_read_from_its_start_and_left_open():
+    PHOTO.save(file := io.BytesIO(), "PNG")
+    assert distance(file) == distance(file) == distance(file.getbuffer()) == 0
+    assert not file.closed
+
+
+def test_a_pipe_is_read_up_to_a_limit(monkeypatch):
+    def piped():
+        reader, writer = os.pipe()
+        os.write(writer, encoded(PHOTO))
+        os.close(writer)
+        with open(reader, "rb") as file:
+            return distance(file)
+
+    assert piped() == 0
+    monkeypatch.setattr("runtime.images.sources.MAX_STREAM_BYTES", 99)
+    with pytest.raises(ImageError, match="the stream is above the limit"):
+        piped()
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "GIF", "BMP"])
+def test_an_image_that_its_owner_has_not_loaded_stays_so_and_can_still_be(kind):
+    image = Image.open(io.BytesIO(content := encoded(PHOTO, kind)))
+    assert distance(image, content) == 0 and image.tile
+    assert image.tobytes() == Image.open(io.BytesIO(content)).tobytes()
+
+
+@pytest.mark.parametrize("size", [None, 48, 24, 12])
+@pytest.mark.parametrize("subsampling", [0, 2])
+def test_a_jpeg_has_the_same_pixels_whichever_library_decodes_it(size, subsampling):
+    content = encoded(PHOTO.crop((0, 0, 125, 96)), "JPEG", subsampling=subsampling)
+    irregular = content.replace(b"\xff\xdb", b"junk\xff\xdb", 1)
+    assert upright(content, size).height == (size or 96)
+    assert upright(content, size).tobytes() == upright(irregular, size).tobytes()
