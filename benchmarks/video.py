@@ -16,6 +16,7 @@ from typing import Any
 
 import av
 import click
+import cv2
 import numpy as np
 import psutil
 from PIL import Image
@@ -38,10 +39,10 @@ def make_video(folder: Path, seconds: float, gop: int, megabits: float) -> Path:
     with av.open(str(short), "w") as output:
         options = {"preset": "veryfast", "b": f"{megabits}M", "x264-params": f"keyint={gop}:scenecut=0"}
         stream = output.add_stream("libx264", FPS, options, width=1920, height=1080)
+        noise = np.random.default_rng(0)  # a sensor's; a clean pan would not use its bit rate
         for index in range(gop):
-            output.mux(
-                stream.encode(av.VideoFrame.from_ndarray(np.roll(photo, index * PAN, axis=1), "rgb24"))
-            )
+            frame = cv2.add(np.roll(photo, index * PAN, axis=1), noise.integers(0, 8, photo.shape, np.uint8))
+            output.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         output.mux(stream.encode())
     with av.open(str(short)) as source, av.open(str(long), "w") as output:
         track = source.streams.video[0]
@@ -54,6 +55,7 @@ def make_video(folder: Path, seconds: float, gop: int, megabits: float) -> Path:
                 packet.stream, packet.time_base, packet.is_keyframe = stream, track.time_base, keyframe
                 packet.duration = track.duration // gop
                 output.mux(packet)
+    print(f"1080p H.264 at {short.stat().st_size * 8e-6 * FPS / gop:.1f} Mbit/s, a keyframe in {gop} frames")
     return long
 
 

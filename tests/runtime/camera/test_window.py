@@ -66,7 +66,7 @@ def test_the_window_shows_frames_attention_and_an_outage_and_quits_on_q(screen, 
     camera.die()
     screen.shows(lambda pixels: red(pixels) == 0 and amber(pixels) > 10)
     screen.call("xdotool", "key", "q")
-    assert process.communicate(timeout=PATIENCE)[0].endswith("a red board\n")
+    assert process.communicate(timeout=PATIENCE)[0].endswith("no signal\n")
     assert process.returncode == 0
 
 
