@@ -108,7 +108,7 @@ EDGE_LARGE = replace(
         "general": replace(
             _GENERAL,
             stages=(
-                replace(_BROAD, epochs=2),
+                replace(_BROAD, epochs=3, views=1),
                 replace(
                     _BROAD, epochs=2, learning_rate=1.5e-3, muon_rate=1e-3, shares=Shares(retrieved=0.05)
                 ),
