@@ -30,7 +30,10 @@ for split in (dataset.train, dataset.val, dataset.test):
 
 
 def repeat(dataset: Dataset, times: int, folder: Path) -> None:
-    """Write a data set in which each image comes so many times, under other names."""
+    """Write a data set in which each image comes so many times, under other names.
+
+    Bytes after its end make each copy a new file to the feature cache.
+    """
     folder.mkdir()
     with (folder / "captions.csv").open("w", encoding="utf-8", newline="") as file:
         rows = csv.writer(file)
@@ -38,7 +41,7 @@ def repeat(dataset: Dataset, times: int, folder: Path) -> None:
         for split in SPLITS:
             for index, example in enumerate(dataset.split(split) * times):
                 name = f"{split}{index}{example.path.suffix}"
-                (folder / name).symlink_to(example.path.resolve())
+                (folder / name).write_bytes(example.path.read_bytes() + name.encode())
                 rows.writerows([name, caption, split] for caption in example.captions)
 
 
@@ -46,7 +49,8 @@ def repeat(dataset: Dataset, times: int, folder: Path) -> None:
 @data_option()
 @click.option("--model", default="showtell", help="The design to train.")
 @click.option("--times", default="1,10", help="Multiples of the data set to compare.")
-def main(data: Path, model: str, times: str) -> None:
+@click.option("--work", default="Features,Training,Export,Report", help="Which of these to run.")
+def main(data: Path, model: str, times: str, work: str) -> None:
     """Time each command from an empty cache. Training is one epoch on one view, and what follows the last epoch."""
     dataset = load_dataset(data)
     click.echo("| Images | Work | Seconds | Peak MB |\n| --- | --- | --- | --- |")
@@ -64,8 +68,8 @@ def main(data: Path, model: str, times: str) -> None:
                 "Export": ["-m", "export.onnx", *given, "--out", f"{run}-bundle"],
                 "Report": ["-m", "train.evaluate", *given, "--report", f"{run}.html"],
             }
-            for name, arguments in jobs.items():
-                seconds, peak = measure([sys.executable, *arguments])
+            for name in work.split(","):
+                seconds, peak = measure([sys.executable, *jobs[name]])
                 images = multiple * len(dataset.split("all"))
                 click.echo(f"| {images} | {name} | {seconds:.0f} | {peak:.0f} |")
 
