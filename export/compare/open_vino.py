@@ -26,7 +26,7 @@ def quantise(source: Path, target: Path, feeds: Sequence[Feed], step: bool, tran
     model = openvino.Core().read_model(source)
     names = [port.any_name for port in model.inputs]
     # The masks and the LSTM's cell do not fit in 8 bits.
-    floats = nncf.IgnoredScope(types=["Add", "Multiply"], validate=False) if step else None
+    floats = nncf.Scope(types=["Add", "Multiply"], validate=False) if step else None
     try:
         with redirect_stdout(sys.stderr):  # its progress bars
             quantised = nncf.quantize(

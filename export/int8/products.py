@@ -21,6 +21,7 @@ SMALL = 1 << 14  # fewer weights than this are not worth a quantised product
 BLOCK = 128  # weights that share a scale, where activations are scaled at run time
 HELD_BACK = 8  # images on which calibrated products are tried
 MOST_ERROR = 0.025  # that one may have, as a share of how its result varies from row to row
+MOST_ERROR_AFTER_CONVOLUTIONS = 0.05  # in 8 bits, they have put several times as much into its input
 
 
 def int8_step(source: Graph, feeds: Sequence[Feed]) -> Graph:
@@ -44,7 +45,9 @@ def int8_encoder(source: Graph, feeds: Sequence[Feed]) -> Graph:
     for name, values in observe(graph, ranges, feeds[-HELD_BACK:] if tall else []):
         seen[name].append(values.reshape(-1, values.shape[-1]))
     trials = [_trial(graph, node, np.concatenate(seen[node.input[0]]), ranges) for node in tall]
-    unsuited = {node.input[0] for node, (error, _) in zip(tall, trials, strict=True) if error > MOST_ERROR}
+    convolved = any(node.op_type == "QLinearConv" for node in graph.nodes)
+    most = MOST_ERROR_AFTER_CONVOLUTIONS if convolved else MOST_ERROR
+    unsuited = {node.input[0] for node, (error, _) in zip(tall, trials, strict=True) if error > most}
     for node, (_, shift) in zip(tall, trials, strict=True):
         if node.input[0] not in unsuited and (add := _bias_of(graph, node)):
             add.input[1] = graph.constant(graph.constants[add.input[1]] - shift)
