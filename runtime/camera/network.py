@@ -1,5 +1,7 @@
 """Whatever has an address: live streams, recordings on a server, and snapshots."""
 
+import errno
+import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -25,6 +27,7 @@ REFUSALS: dict[type[Exception], str] = {
 OPTIONS = {
     "analyzeduration": "500000",  # microseconds; the decoder learns the rest from the stream
     "fpsprobesize": "0",
+    "tls_verify": "1",
     "rtsp_flags": "prefer_tcp",
     "allowed_media_types": "video",
     "live_start_index": "-1",  # the newest segment of a playlist
@@ -60,12 +63,16 @@ def open_address(url: str, name: str, timeout: float, every: float, closing: thr
 
 
 def _connect(url: str, timeout: float, format: str | None = None) -> av.container.InputContainer:
+    trusted = ssl.get_default_verify_paths().cafile  # the system's certificates, or SSL_CERT_FILE
+    options = OPTIONS | ({"ca_file": trusted} if trusted else {})
     try:
-        return av.open(url, format=format, options=OPTIONS, timeout=timeout, **LENIENT)
+        return av.open(url, format=format, options=options, timeout=timeout, **LENIENT)
     except av.FFmpegError as error:  # its own text has the whole address, with any password
-        known = (cause for kind, cause in REFUSALS.items() if isinstance(error, kind))
+        cause = f"{error.strerror}; check the address, and that the camera is on"
+        if error.errno == errno.EIO and url.lower().startswith(("https:", "rtsps:", "rtmps:")):
+            cause += "; if it signs its own certificate, name that file in SSL_CERT_FILE"
         raise SourceDown(
-            next(known, f"{error.strerror}; check the address, and that the camera is on")
+            next((known for kind, known in REFUSALS.items() if isinstance(error, kind)), cause)
         ) from None
 
 

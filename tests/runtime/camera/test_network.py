@@ -1,5 +1,8 @@
 """Snapshots, refusals, and streams that come in bursts, from a web server on loopback."""
 
+import shutil
+import ssl
+import subprocess
 import threading
 import time
 import traceback
@@ -41,6 +44,7 @@ def web():
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        site.server = server
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         site.url = f"http://127.0.0.1:{server.server_port}"
         yield site
@@ -92,6 +96,26 @@ def test_a_refusal_is_named_without_the_password(web, answer, cause):
     with pytest.raises(EdgecapError, match=cause) as caught:
         next(iter(watch(url)))
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
+def test_a_certificate_is_checked_and_can_be_trusted(web, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "camera.pem"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=127.0.0.1"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(["openssl", *request.split(), *names], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    web.server.get_request = lambda: (
+        context.wrap_socket(web.server.socket.accept()[0], server_side=True),
+        ("", 0),
+    )
+    web.answer, url = lambda _: photo("red"), web.url.replace("http", "https") + "/snap.jpg"
+    with pytest.raises(EdgecapError, match="SSL_CERT_FILE"):
+        next(iter(watch(url)))
+    assert not web.requests
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert next(iter(watch(url))).caption == "a red board"
 
 
 def timed(url, count):

@@ -3,10 +3,11 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from runtime.images import prepare
 from runtime.video import ArrayPicture, Picture, read_frames
+from tests.runtime.images.test_colour import SWAPPED
 from tests.runtime.video.clips import write_clip
 
 ORANGE = np.array([180, 110, 40])
@@ -94,6 +95,17 @@ def test_all_eight_orientations_come_upright(tmp_path, turns, mirrored):
     assert np.abs(picture.rgb() - shown.astype(int)).mean() < 3
     assert picture.rgb((20, 10)).shape == (10, 20, 3)
     assert np.abs(picture.rgb((16, 16)) - prepare(shown.copy(), 16).astype(int)).mean() < 3
+
+
+def test_a_cameras_jpeg_has_its_profile_and_orientation_applied(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (64, 48), tuple(ORANGE[::-1].tolist())).save(
+        tmp_path / "a.jpg", icc_profile=SWAPPED, exif=exif
+    )
+    picture = first(tmp_path / "a.jpg")
+    assert picture.size == (48, 64)
+    assert_orange(picture)
 
 
 def test_an_interlaced_frame_shows_one_moment(tmp_path):
