@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from PIL import ExifTags, Image, IptcImagePlugin
+from PIL import ExifTags, ImageFile, IptcImagePlugin
 
 from runtime.folders.xmp_packet import Packet
 from runtime.images.budget import BUDGET, decoding_bytes
@@ -30,7 +30,7 @@ def has_description(path: str) -> bool:
         return any(text and not _BOILERPLATE.fullmatch(text) for text in stripped)
 
 
-def _texts(image: Image.Image) -> Iterator[object]:
+def _texts(image: ImageFile.ImageFile) -> Iterator[object]:
     exif = image.getexif()
     yield from (exif.get(ExifTags.Base.ImageDescription), image.info.get("Description"))
     caption = (IptcImagePlugin.getiptcinfo(image) or {}).get(_IPTC_CAPTION)

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import traceback
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,7 +10,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from runtime.errors import ImageError
 from runtime.gate import GATE
@@ -51,6 +52,7 @@ def decoded(source: Source, size: int | None) -> Iterator[Decoded]:
         try:
             picture = _decode(given, size, held)
         except _DAMAGE as error:
+            traceback.clear_frames(error.__traceback__)  # they hold pixels that are no longer in the budget
             if (repaired := _repaired(given, size, held)) is not None:
                 picture = repaired
             elif isinstance(error, UnidentifiedImageError):
@@ -61,7 +63,7 @@ def decoded(source: Source, size: int | None) -> Iterator[Decoded]:
         yield picture
 
 
-def identify(file: IO[bytes]) -> Image.Image:
+def identify(file: IO[bytes]) -> ImageFile.ImageFile:
     """Read a seekable file's header and metadata."""
     file.seek(0)
     head = file.read(16)

@@ -71,7 +71,7 @@ def squash(pixels: np.ndarray, size: int) -> np.ndarray:
 
 
 def halvings(width: int, height: int, size: int) -> list[Halving]:
-    steps = []
+    steps: list[Halving] = []
     while True:
         both = min(width, height) >= 2 * size
         across, down = (2 if both or side >= _HALVE_FROM * size else 1 for side in (width, height))
