@@ -74,7 +74,7 @@ def _without_overlays(small: np.ndarray, strongest: np.ndarray) -> tuple[slice, 
     inside = _between_bars(lit.mean(axis=1) > 0.5)  # text may be written on a bar
     margin = round(MARGIN * (inside.stop - inside.start))
     rows = slice(inside.start + margin, inside.stop - margin)
-    columns = _between_bars(lit[rows].any(axis=0))
+    columns = _between_bars(lit[rows].max(axis=0))
     middle = small[rows, columns]
     if _contrast(middle) < DARK:  # a skyline under an empty sky fills more of a margin than writing does
         colour = middle.mean(axis=(0, 1))

@@ -1,5 +1,6 @@
 """A decoded frame, which stays in its codec's colours until somebody asks for pixels."""
 
+import math
 import struct
 import threading
 from functools import cached_property, lru_cache
@@ -99,17 +100,23 @@ class Picture:
     @cached_property
     def _side_data(self) -> dict[str, bytes]:
         # Not `frame.side_data`, whose reference cycle would keep every frame until a garbage collection.
-        wanted = (
-            (name, SideDataContainer(self._frame).get(name)) for name in ("DISPLAYMATRIX", "ICC_PROFILE")
-        )
+        try:
+            found = SideDataContainer(self._frame)  # type: ignore[call-arg]
+        except (
+            ValueError
+        ):  # PyAV 17 lists nothing if FFmpeg has attached a kind that it does not know, such as EXIF
+            return {}
+        wanted = ((name, found.get(name)) for name in ("DISPLAYMATRIX", "ICC_PROFILE"))
         return {name: bytes(data) for name, data in wanted if data is not None}
 
     @cached_property
     def _turns(self) -> Filters:
         """The filters that apply the display matrix, which maps (x, y) to (ax + cy, bx + dy)."""
-        if not (matrix := self._side_data.get("DISPLAYMATRIX")):
-            return ()
-        a, b, _, c, d = struct.unpack_from("5i", matrix)
+        if matrix := self._side_data.get("DISPLAYMATRIX"):
+            a, b, _, c, d = struct.unpack_from("5i", matrix)
+        else:
+            angle = math.radians(self._frame.rotation)
+            a, b, c, d = math.cos(angle), -math.sin(angle), math.sin(angle), math.cos(angle)
         sideways = abs(b) > abs(a)
         across, down = (c, b) if sideways else (a, d)
         steps = (
@@ -152,7 +159,7 @@ def _squashed(frame: av.VideoFrame, side: int) -> av.VideoFrame:
     """A model's input is resized as a photo is, plane by plane, which is also faster than FFmpeg's scaler."""
     planes = []
     for plane in frame.planes:
-        rows = np.frombuffer(plane, np.uint8).reshape(plane.height, plane.line_size)
+        rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # type: ignore[call-overload]
         planes.append(squash(rows[:: 2 if frame.interlaced_frame else 1, : plane.width], side))
     return av.VideoFrame.from_ndarray(np.stack(planes), "yuv444p")
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from runtime.images import prepare
+from runtime.images import prepare, upright
 from runtime.video import ArrayPicture, Picture, read_frames
 from tests.runtime.images.test_colour import SWAPPED
 from tests.runtime.video.clips import write_clip
@@ -97,15 +97,17 @@ def test_all_eight_orientations_come_upright(tmp_path, turns, mirrored):
     assert np.abs(picture.rgb((16, 16)) - prepare(shown.copy(), 16).astype(int)).mean() < 3
 
 
-def test_a_cameras_jpeg_has_its_profile_and_orientation_applied(tmp_path):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    Image.new("RGB", (64, 48), tuple(ORANGE[::-1].tolist())).save(
-        tmp_path / "a.jpg", icc_profile=SWAPPED, exif=exif
-    )
-    picture = first(tmp_path / "a.jpg")
-    assert picture.size == (48, 64)
-    assert_orange(picture)
+def test_a_cameras_jpeg_has_its_profile_applied(tmp_path):
+    Image.new("RGB", (64, 48), tuple(ORANGE[::-1].tolist())).save(tmp_path / "a.jpg", icc_profile=SWAPPED)
+    assert_orange(first(tmp_path / "a.jpg"))
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6, 8])
+def test_a_cameras_jpeg_is_turned_as_its_exif_says(tmp_path, orientation):
+    stored, exif = np.zeros((32, 64, 3), np.uint8), Image.Exif()
+    stored[:16, :32], exif[ExifTags.Base.Orientation] = 255, orientation
+    Image.fromarray(stored).save(path := tmp_path / "a.jpg", exif=exif)
+    assert np.abs(first(path).rgb() - np.asarray(upright(path), int)).mean() < 3
 
 
 def test_an_interlaced_frame_shows_one_moment(tmp_path):
