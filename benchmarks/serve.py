@@ -63,8 +63,11 @@ def library(captioner: Captioner, photos: list[bytes], clients: int, count: int)
     "--count", default=1600, help="Requests in each round of 32 clients. One client sends an eighth."
 )
 @click.option("--peer", "peers", multiple=True, help="A row of `edgecap compare`, such as openvino-int8.")
+@click.option(
+    "--data", type=click.Path(exists=True), default=ROOT / "examples", help="Calibrates a peer's int8."
+)
 @model_option
-def speed(photos: Path, count: int, peers: tuple[str, ...], model: str | None) -> None:
+def speed(photos: Path, count: int, peers: tuple[str, ...], data: str, model: str | None) -> None:
     """Latency and throughput on 500 x 375 JPEGs, beside the library and plain FastAPI handlers."""
     files = sorted(photos.glob("*.jpg"))[:200]
     jpegs = [encoded(ImageOps.fit(Image.open(file).convert("RGB"), (500, 375)), "JPEG") for file in files]
@@ -73,7 +76,7 @@ def speed(photos: Path, count: int, peers: tuple[str, ...], model: str | None) -
         servers: dict[str, Running | None] = {"library": None}
         servers["edgecap serve"] = stack.enter_context(running(*serving(model)))
         for peer in peers:
-            arguments = (peer, photos, *(("--model", model) if model else ()))
+            arguments = (peer, data, *(("--model", model) if model else ()))
             servers[f"FastAPI, {peer}"] = stack.enter_context(running("benchmarks.serve_peer", *arguments))
 
         def measure(server: Running | None, clients: int, total: int) -> Load:
