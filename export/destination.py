@@ -50,6 +50,8 @@ def _bundle_files(out: Path) -> set[str]:
     """The files in `out` that an export wrote. Raises `EdgecapError` if another's are in the way."""
     if not out.exists() or all(path.name.startswith(STAGING) for path in out.iterdir()):
         return set()
+    if (out / MANIFEST).is_fifo():  # it would be read for ever
+        raise EdgecapError(f"{out / MANIFEST} is a pipe; choose an empty or new folder with --out")
     try:
         return {MANIFEST, *read_manifest(out).files}
     except BundleError:

@@ -131,7 +131,7 @@ def locate_checkpoint(name: str | Path | None) -> Path:
     if (path := find_checkpoint(name)) is None:
         design = name if name in DESIGNS else f"NAME --out {name if '/' in str(name) else f'runs/{name}'}"
         raise EdgecapError(
-            f"no checkpoint for {name}; train one with: python -m train --model {design} --data PATH"
+            f"no checkpoint for {name}; train one with: edgecap train --model {design} --data PATH"
         )
     return path
 

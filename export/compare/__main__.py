@@ -84,6 +84,9 @@ def main(
     log.info("Comparing on %d images of %s (split: %s), beam %d", len(examples), dataset.source, split, beam)
     options = Options(backend, precision, beam, threads, peer, peers, photos, rounds, vlm_images=vlm_limit)
     rows, failures = compare(checkpoint, bundle, dataset, examples, options)
+    if teachers := ", ".join(sorted({example.teacher for example in examples if example.teacher})):
+        for row in rows:
+            row.notes.append(f"scored against model-labelled captions ({teachers})")
     click.echo(table(rows))
     if json_file:
         write_json(json_file, [asdict(row) for row in rows])

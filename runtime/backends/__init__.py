@@ -34,7 +34,7 @@ def open_backend(bundle: Bundle, name: str, precision: str, beam: int, threads: 
     if precision not in bundle.precisions:
         raise BackendError(
             f"{bundle.path} has {' and '.join(bundle.precisions)} but no {precision}; "
-            f"run: python -m export.onnx --model {bundle.name}"
+            f"run: edgecap export --model {bundle.name}"
         )
     if name != "cpu" and (reason := nvidia.why_no_gpu()):
         raise BackendError(f"{reason}, or use --backend cpu")

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from runtime.errors import EdgecapError
 from runtime.files import guard_outputs, is_stream, writing
 
@@ -117,6 +115,8 @@ def _is_closed(line: bytes) -> bool:
 @contextmanager
 def open_labels(path: Path) -> Iterator[LabelsFile]:
     """Start a labels file or go on with one, keeping other runs out. Any other file is refused."""
+    from filelock import FileLock, Timeout  # here, so that a missing extra is reported by the command
+
     if is_stream(path) or path.suffix.lower() not in SUFFIXES:
         raise EdgecapError(
             f"--out {path} must be a file whose name ends in .jsonl, to resume and to train from"

@@ -1,8 +1,11 @@
 import json
 
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 
+from export.compare.__main__ import main as compare
+from export.compare.table import Row
 from runtime.errors import EdgecapError
 from tests.pictures import picture
 from tests.train.evaluation.samples import evaluate, scores_of, write_results
@@ -102,3 +105,12 @@ def test_scores_against_a_models_labels_say_so_everywhere(subjects, tmp_path):
     assert "model-labelled references" in page.text["images"] and "experts" not in page.text["images"]
     saved = load_for_scoring(tmp_path / "out/references.json", subjects)
     assert {example.teacher for example in saved.split("all")} == {"vlm"}
+
+
+def test_a_comparison_against_a_models_labels_says_so(subjects, run_of, monkeypatch):
+    row = Row("pytorch", "fp32", "cpu", False, 1.0, None, cider=1.0, latency_ms=1.0, images_per_s=1.0)
+    monkeypatch.setattr("export.compare.models.bundle_for", lambda *_: None)
+    monkeypatch.setattr("export.compare.comparison.compare", lambda *_: ([row], []))
+    (subjects / "labels.jsonl").write_text('{"path": "0.png", "captions": ["a dog"], "teacher": "vlm"}')
+    result = CliRunner().invoke(compare, ["--data", str(subjects), "--model", str(run_of("adaptive"))])
+    assert "scored against model-labelled captions (vlm)" in result.stdout

@@ -7,7 +7,7 @@ import torch
 from runtime.errors import EdgecapError
 from tests.pictures import random_model
 from train.checkpoint import Checkpoint, load_checkpoint
-from train.datasets import identities, load_dataset
+from train.datasets import load_dataset
 from train.evaluation import Scoring
 from train.evaluation.sweep import evaluate_checkpoint
 from train.models.reference import ReferenceCaptioner
@@ -86,18 +86,8 @@ def test_rare_words_are_scored_as_written_and_also_deleted_if_the_recipe_does_so
     assert row.as_dict()["rare_deleted"]["bleu2"] == pytest.approx(1)
 
 
-def trained_on(checkpoint, examples):
-    seen = set(identities(examples))
-
-    class Trained(Checkpoint):
-        def has_seen(self, identity):
-            return identity in seen
-
-    return Trained(checkpoint.path, checkpoint.model, checkpoint.training | {"photos": ""})
-
-
 def test_asking_for_images_that_were_trained_on_gets_a_warning(dataset, checkpoint):
-    found = evaluate_checkpoint(dataset, trained_on(checkpoint, dataset.train), [1], scoring=Scoring("all"))
+    found = evaluate_checkpoint(dataset, checkpoint, [1], scoring=Scoring("all"))
     assert f"adaptive was trained on {len(dataset.train)} of the 80 scored images" in found.warnings[0]
     assert len(found.examples) == 80
 
@@ -106,7 +96,6 @@ def test_a_renamed_copy_of_a_training_photo_is_left_out_and_counted(dataset, che
     copy = replace(
         dataset.train[0], id="new.png", path=shutil.copy(dataset.train[0].path, tmp_path / "new.png")
     )
-    checkpoint = trained_on(checkpoint, dataset.train)
     found = evaluate_checkpoint(replace(dataset, test=(copy, *dataset.test)), checkpoint, [1])
     assert found.examples == dataset.test
     assert f"trained on 1 of the {len(dataset.test) + 1} images of this split" in found.warnings[0]
