@@ -4,7 +4,6 @@ import importlib
 import logging
 
 from runtime.backends import nvidia
-from runtime.backends.cores import usable_cores
 from runtime.backends.interface import Backend
 from runtime.bundle import Bundle
 from runtime.cores import usable_cores
