@@ -12,7 +12,7 @@ from PIL import Image
 from runtime.camera.scene import BLANK, Scene
 from runtime.files import replacing, sha256
 from runtime.images import prepare
-from runtime.video import Picture, read_frames
+from runtime.video import Frame, read_frames
 from train.labelling.variety import SIDE
 
 EVERY = 1 / 8  # seconds
@@ -50,10 +50,11 @@ def save_stills(video: str, stills: Sequence[Still]) -> None:
         while wanted and (frame := next(frames, None)):
             if path := wanted.pop(frame.index, None):
                 with replacing(path) as temporary:
-                    _image(frame.picture).save(temporary, "JPEG", quality=92)
+                    _image(frame).save(temporary, "JPEG", quality=92)
 
 
-def _image(picture: Picture) -> Image.Image:
+def _image(frame: Frame) -> Image.Image:
+    picture = frame.picture
     width, height = picture.size[0] * picture.pixel_aspect, picture.size[1]
     scale = min(1.0, LONGEST_SIDE / max(width, height))
     return Image.fromarray(picture.rgb((max(1, round(width * scale)), max(1, round(height * scale)))))

@@ -23,9 +23,10 @@ class LabelsFile:
         self.path, self.folder = path, os.path.realpath(path.parent)
         self.records: dict[str, Record] = {}
         self._others: list[Record] = []  # further lines for a photo, as when two files were joined
-        whole, _, tail = (path.read_bytes() if path.exists() else b"").rpartition(b"\n")
+        lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+        tail = lines[-1] if lines and not lines[-1].endswith((b"\n", b"\r")) else b""
         torn = _is_torn(tail)
-        for number, line in enumerate([*whole.splitlines(), *([] if torn else [tail])], 1):
+        for number, line in enumerate(lines[:-1] if torn else lines, 1):
             if line.strip():
                 record = self._parse(line, number)
                 if self.records.setdefault(self._location(record), record) is not record:
@@ -38,7 +39,7 @@ class LabelsFile:
 
     def _parse(self, line: bytes, number: int) -> Record:
         try:
-            record = json.loads(line)
+            record = json.loads(line.decode("utf-8-sig"))
             path, captions, teacher = record["path"], record["captions"], record["teacher"]
             texts = (path, teacher, record.get("sha256", ""), *captions)
             if isinstance(captions, list) and all(isinstance(text, str) for text in texts):
@@ -46,9 +47,11 @@ class LabelsFile:
         except (ValueError, LookupError, TypeError):
             pass
         if not self.records:
-            raise EdgecapError(f"{self.path} already exists and is not a labels file; choose another --out")
+            raise EdgecapError(
+                f"{self.path} already exists and is not a labels file in UTF-8; choose another --out"
+            )
         raise EdgecapError(
-            f"{self.path} line {number} is not JSON with a path, a list of captions and a teacher; "
+            f"{self.path} line {number} is not UTF-8 JSON with a path, a list of captions and a teacher; "
             "mend or delete that line"
         )
 

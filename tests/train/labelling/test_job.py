@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -161,6 +162,25 @@ def test_a_limit_takes_varied_photos_and_holds_across_runs(run, photos, out, rec
     run(photos, "--limit", 3)
     assert sorted(out.read_text().splitlines()) == sorted(whole.splitlines())
     assert "2 labelled, 3 there already" in run(photos, "--limit", 5).stderr
+
+
+def test_files_of_sentences_are_pooled_and_not_screened(photos, out, records, monkeypatch):
+    class Pool:
+        name, batch_size = "pool", 4
+
+        def __init__(self, files):
+            self.sentences = [file.read_text() for file in files]
+
+        def captions(self, paths):
+            return [self.sentences] * len(paths)
+
+    monkeypatch.setitem(sys.modules, "train.labelling.pool", SimpleNamespace(Pool=Pool))
+    texts, options = ["Can you see my dog?", "a cat"], []
+    for index, text in enumerate(texts):
+        (file := out.with_name(f"{index}.txt")).write_text(text)
+        options += ["--teacher", str(file)]
+    assert CliRunner().invoke(main, [str(photos), "--out", str(out), *options]).exit_code == 0
+    assert [record["captions"] for record in records()] == [texts] * 6
 
 
 def test_a_video_gives_its_changing_frames_as_data(run, server, tmp_path, out, records):
