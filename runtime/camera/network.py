@@ -34,9 +34,8 @@ OPTIONS = {
     "pattern_type": "none",  # a %d in an address is no numbering
 }
 PLAYLISTS = ("hls", "dash")
-SEGMENT_SECONDS = (
-    15.0  # a playlist is silent until its next segment is whole, so it is allowed this much more
-)
+# A playlist is silent until its next segment is whole, so it is allowed this much more.
+SEGMENT_SECONDS = 15.0
 CATCH_UP = 1.02  # the speed at which bursts are played, so that a delay does not last
 SNAPSHOT_SECONDS = 1.0  # between two requests, when every frame is asked for
 

@@ -87,15 +87,10 @@ class Watch:
             for arrival, verdict, sampled in self._verdicts(feed, ours):
                 if self.stopped:
                     return
-                seen = (
-                    _observe(arrival, verdict, verdict != before or verdict is LOST, feed.live)
-                    if arrival and verdict
-                    else None
-                )
-                before, lost = verdict, verdict is LOST
-                yield Step(
-                    None if lost else seen, sampled, lost, feed.fps, feed.duration, seen if lost else None
-                )
+                lost, changed, before = verdict is LOST, verdict != before, verdict
+                seen = _observe(arrival, verdict, changed or lost, feed.live) if arrival and verdict else None
+                observation, outage = (None, seen) if lost else (seen, None)
+                yield Step(observation, sampled, lost, feed.fps, feed.duration, outage)
 
     def _verdicts(self, feed: Feed, every: float) -> Iterator[tuple[Arrival | None, Verdict | None, bool]]:
         """Each arrival, or None after a wait; the verdict that stands then; and whether the frame was looked at."""
