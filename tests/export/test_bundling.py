@@ -137,4 +137,4 @@ def test_a_model_with_no_checkpoint_gets_the_command_that_trains_it(tmp_path, mo
     monkeypatch.chdir(tmp_path)
     result = CliRunner().invoke(main, ["--model", "adaptive"])
     assert result.exit_code == 1
-    assert "python -m train --model adaptive --data PATH" in result.stderr
+    assert "edgecap train --model adaptive --data PATH" in result.stderr
