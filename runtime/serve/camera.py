@@ -38,9 +38,8 @@ class Camera:
             self._watch = Watch(config.source, captioner, config.watch_options())
         except EdgecapError as error:
             raise EdgecapError(Names([config]).hide(f"camera {config.id}: {error}")) from None
-        self._up, self._looks, self._events = (
-            metric.labels(config.id) for metric in (metrics.camera_up, metrics.looks, metrics.events)
-        )
+        self._up = metrics.camera_up.labels(config.id)
+        self._looks, self._events = metrics.looks.labels(config.id), metrics.events.labels(config.id)
         self._recent: deque[Event] = deque(maxlen=RECENT)
         self._seen: Observation | None = None
         self._pictures = 0

@@ -101,6 +101,8 @@ def load_config(path: Path) -> Config:
     """No error repeats a value of the file, which may be a password."""
     try:
         content = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
+        if not content:
+            raise EdgecapError("it has no settings; add a [[camera]], or leave out --config")
         return msgspec.convert(_expanded(content), Config, strict=False)
     except UnicodeError:
         raise EdgecapError(f"{path} is not UTF-8 text; save it as that") from None
@@ -129,11 +131,8 @@ def _variable(match: re.Match[str]) -> str:
         return match[0][1:]
     if name not in os.environ:
         raise EdgecapError(f"the environment has no {name}; set it, or write $${{{name}}} for that very text")
-    value, before, after = (
-        os.environ[name].strip("\r\n"),
-        match.string[: match.start()],
-        match.string[match.end() :],
-    )
+    value = os.environ[name].strip("\r\n")  # as a file of secrets may end it
+    before, after = match.string[: match.start()], match.string[match.end() :]
     # A password's own / @ & or # would otherwise end its part of the address.
     if "://" in before and ("?" in before or re.match(r"[^/]*@", after)):
         return quote(value, safe=":", errors="surrogateescape")

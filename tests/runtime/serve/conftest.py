@@ -27,7 +27,9 @@ def configure(tmp_path):
 def serve(stub, configure):
     """Start a server with this config file's text, and give its client."""
     with ExitStack() as servers:
-        yield lambda config="", token="": servers.enter_context(serving(stub, configure(config), token))
+        yield lambda config="", token="": servers.enter_context(
+            serving(stub, configure(config) if config else None, token)
+        )
 
 
 @pytest.fixture(scope="module")

@@ -113,6 +113,18 @@ def test_a_failure_of_the_model_is_an_outage_that_ends(serve, stub, door, monkey
     assert len(client.events()) == 2
 
 
+def test_an_unexpected_error_that_repeats_the_address_leaks_nothing(serve, monkeypatch, caplog):
+    source = f"rtsp://admin:hunter2@127.0.0.1:{free_port()}/live"
+
+    def fail(watch):
+        raise ValueError(f"cannot open {source}")
+
+    monkeypatch.setattr(camera_module.Watch, "__iter__", fail)
+    client = serve(f'[[camera]]\nname = "Shed"\nsource = "{source}"')
+    wait_until(lambda: "ValueError: cannot open Shed" in caplog.text)
+    assert "hunter2" not in caplog.text + client.get("/cameras").data.decode()
+
+
 def test_a_video_file_is_read_once_and_a_missing_one_stops_the_start(serve, tmp_path):
     table = f"[[camera]]\nname = 'Clip'\nsource = '{tmp_path / 'clip.avi'}'"
     with pytest.raises(EdgecapError, match=r"camera clip: .*clip\.avi"):

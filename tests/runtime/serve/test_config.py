@@ -57,6 +57,7 @@ def test_a_file_as_notepad_saves_it_is_the_same_or_names_the_cause(tmp_path, con
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("# cameras", "no settings"),
         (CAMERA + "evry = 1", r"unknown field `evry`.*camera\[0\]"),
         (CAMERA + "every = -1", r"0 or more.*camera\[0\]"),
         (CAMERA + 'id = "a/#"', "id may have only"),
