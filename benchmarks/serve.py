@@ -22,7 +22,7 @@ from PIL import Image, ImageOps
 
 from benchmarks.serve_load import Link, Load, Running, closed_loop, post, running
 from benchmarks.serve_soak import soak
-from runtime.backends import usable_cores
+from  import usable_cores
 from runtime.captioner import Captioner
 from runtime.cli import command, model_option
 from runtime.errors import EdgecapError

@@ -15,7 +15,7 @@ from export.compare.contenders import PLAIN_PEERS, Entry, Setting
 from export.compare.models import nncf_graphs, plain_graphs
 from export.compare.peer import with_opencv
 from export.compare.plain_search import PlainPeer
-from runtime.backends import usable_cores
+from  import usable_cores
 from runtime.captioner import Captioner
 from runtime.cli import command, model_option
 from runtime.options import DEFAULT_BEAM

@@ -34,8 +34,12 @@ def launch():
             )
             processes.enter_context(process)
             processes.callback(process.kill)
-            url = next(line for line in process.stderr if line.startswith("Listening")).split()[-1]
-            return process, Client(url, "hunter2")
+            lines = []
+            for line in process.stderr:
+                if line.startswith("Listening"):
+                    return process, Client(line.split()[-1], "hunter2")
+                lines.append(line)
+            pytest.fail("".join(lines))
 
         yield start
 
