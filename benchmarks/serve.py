@@ -22,7 +22,6 @@ from PIL import Image, ImageOps
 
 from benchmarks.serve_load import Link, Load, Running, closed_loop, post, running
 from benchmarks.serve_soak import soak
-from  import usable_cores
 from runtime.captioner import Captioner
 from runtime.cli import command, model_option
 from runtime.errors import EdgecapError
@@ -91,13 +90,13 @@ def speed(photos: Path, count: int, peers: tuple[str, ...], data: str, model: st
             }
             for _ in range(ROUNDS + 1)
         ][1:]
-    print(f"{captioner.bundle.name}, {captioner.precision}, {usable_cores()} cores, {len(jpegs)} photos")
+    print(f"{captioner.bundle.name}, {captioner.precision}, {captioner.threads} cores, {len(jpegs)} photos")
     latency, rate, share = {}, {}, {}
     for name in servers:
         alone, together = zip(*(one[name] for one in rounds), strict=True)
         latency[name], p99 = 1000 * np.percentile([load.seconds for load in alone], [50, 99])
         rate[name] = np.median([load.rate for load in together])
-        share[name] = np.median([load.client_cpu * load.rate for load in together]) / usable_cores()
+        share[name] = np.median([load.client_cpu * load.rate for load in together]) / captioner.threads
         cpu = [1000 * np.mean([load.server_cpu for load in loads]) for loads in (alone, together)]
         print(
             f"{name:24} one client: median {latency[name]:.2f} ms, p99 {p99:.2f}, CPU {cpu[0]:.2f}; "

@@ -15,7 +15,6 @@ from export.compare.contenders import PLAIN_PEERS, Entry, Setting
 from export.compare.models import nncf_graphs, plain_graphs
 from export.compare.peer import with_opencv
 from export.compare.plain_search import PlainPeer
-from  import usable_cores
 from runtime.captioner import Captioner
 from runtime.cli import command, model_option
 from runtime.options import DEFAULT_BEAM
@@ -29,11 +28,12 @@ from train.datasets import load_dataset
 @model_option
 def main(name: str, data: Path, model: str | None) -> None:
     """Serve `POST /caption` on a free loopback port. DATA calibrates openvino-int8."""
-    checkpoint, bundle = load_checkpoint(model), Captioner(model).bundle
+    checkpoint, captioner = load_checkpoint(model), Captioner(model)
+    bundle = captioner.bundle
     quantised = name == "openvino-int8"
     graphs = nncf_graphs(checkpoint, bundle, load_dataset(data)) if quantised else plain_graphs(checkpoint)
     peer = PlainPeer(
-        Entry(name, "default"), Setting(checkpoint.path, bundle.path, DEFAULT_BEAM, usable_cores(), graphs)
+        Entry(name, "default"), Setting(checkpoint.path, bundle.path, DEFAULT_BEAM, captioner.threads, graphs)
     )
     peer.caption_pixels(np.zeros((1, bundle.size, bundle.size, 3), np.uint8), alone=False)  # compiles it
     app = FastAPI()
