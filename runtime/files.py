@@ -50,10 +50,10 @@ def guard_outputs(
             raise EdgecapError(f"{places[place]} and {path} are the same file; give each output its own")
         places[place] = path
     if any(path.exists() for path in places.values()):
-        for place in map(_inode, filter(None, inputs)):
-            if place in places:
+        for inode in map(_inode, filter(None, inputs)):
+            if inode in places:
                 raise EdgecapError(
-                    f"{places[place]} is an input, and would be overwritten; write somewhere else"
+                    f"{places[inode]} is an input, and would be overwritten; write somewhere else"
                 )
     for path in places.values():
         if not is_stream(path):
@@ -93,7 +93,7 @@ def is_stream(path: Path) -> bool:
     """A pipe, a device, or the file that stdout or stderr is redirected to: it can only be appended to."""
     if not path.exists() or path.is_dir():
         return False
-    return not path.is_file() or _inode(path) in filter(None, (_inode(1), _inode(2)))
+    return not path.is_file() or _inode(path) in {_inode(1), _inode(2)} - {None}
 
 
 @contextmanager

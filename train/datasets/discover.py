@@ -100,8 +100,8 @@ def discover(source: Path, images: Path | None) -> Contents:
                 annotations.append(found)
             else:
                 orphans.append(path)
-    beside = (*sidecars, *orphans) if sidecars else ()
-    return Contents(tuple(annotations), tuple(split_lists), beside, tuple(unread), misread, bool(photos))
+    texts = (*sidecars, *orphans) if sidecars else ()
+    return Contents(tuple(annotations), tuple(split_lists), texts, tuple(unread), misread, bool(photos))
 
 
 def _is_split_list(path: Path) -> bool:

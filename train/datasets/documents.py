@@ -106,7 +106,7 @@ def _texts(value: Any, where: str) -> tuple[str, ...]:
     texts = [item for item in _listed(value) if item is not None]
     if not set(map(type, texts)) <= {str}:
         stray = next(item for item in texts if not isinstance(item, str))
-        shown = {list: "a list in a list", dict: "an object"}.get(type(stray)) or f"{stray!r:.60}"
+        shown = "a nested list or object" if isinstance(stray, list | dict) else f"{stray!r:.60}"
         raise EdgecapError(f"{where}: {shown} is not text; write a string or a list of strings")
     return tuple(texts)
 

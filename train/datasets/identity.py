@@ -62,7 +62,7 @@ def _coded_jpeg(content: bytes) -> bytes | None:
     """A JPEG without metadata or trailer: far quicker than decoding, and the same under every decoder."""
     if not content.startswith(b"\xff\xd8"):
         return None
-    segments, start = [], 2
+    segments, start = list[bytes](), 2
     while start + 4 <= len(content) and content[start] == 0xFF:
         marker, end = content[start + 1], start + 2 + int.from_bytes(content[start + 2 : start + 4], "big")
         if marker == START_OF_SCAN:

@@ -49,7 +49,7 @@ def without_drafts(files: Sequence[MatchedFile]) -> tuple[list[MatchedFile], int
 
 def by_precedence(files: Sequence[MatchedFile]) -> list[MatchedFile]:
     """A person's annotation files, else sidecars; then, photo by photo, corrected drafts; then labels."""
-    sidecars, corrected, labels, written = [], [], [], []
+    sidecars, corrected, labels, written = (list[MatchedFile]() for _ in range(4))
     for file in _without_copies(files):
         format, drafted = file[0].format, file[0].drafted
         kind = {"sidecars": sidecars, "labels": labels}.get(format, corrected if drafted else written)

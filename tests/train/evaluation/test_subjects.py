@@ -24,7 +24,7 @@ EXPECTED = {"subject_named": 2 / 4, "person_invented": 1 / 3, "sure": 3 / 4, "su
 def subjects(tmp_path):
     (folder := tmp_path / "subjects").joinpath("images").mkdir(parents=True)
     for index in range(4):
-        Image.fromarray(picture(index)[0]).save(folder / f"images/{index}.png")
+        Image.fromarray(picture(800 + index)[0]).save(folder / f"images/{index}.png")  # none was trained on
     (folder / "subjects.csv").write_text(TABLE)
     (folder / "words.json").write_text(json.dumps(WORDS))
     return folder
