@@ -49,7 +49,20 @@ def finish(model: Model, material: Material, source: Model | None) -> tuple[Scor
     splits = [validation, *([ScoredSplit(model, others[:MOST_HELD_OUT], exact=False)] if others else [])]
     fit_confidence(model, splits, seen)
     # A model made with --init also knows photos that this data does not show.
-    return scores, None if few or source else find_shortlist(model, seen, validation)
+    if few or source:
+        return scores, None
+    captions, bare = (
+        material.corpus.captions,
+        [r for p in mixture.parts if p.kind == "taught" for r in p.rows],
+    )
+    taught = {
+        token
+        for row in bare
+        for ids in captions.of(row)[:1]
+        for token in ids
+        if token < model.vocabulary.unknown
+    }
+    return scores, find_shortlist(model, seen, *splits, taught=taught)
 
 
 def _room(model: Model) -> int:

@@ -17,12 +17,18 @@ MOST_MISSED = 0.005  # the share of validation captions that may need another wo
 HEAVIEST_GFLOPS = 1.0  # behind a larger encoder, the steps are too small a part of the time
 
 
-def find_shortlist(model: Model, training: Features, validation: ScoredSplit) -> list[int] | None:
-    """Every word said of the training images; None if that list would not pay, or fails validation."""
+def find_shortlist(
+    model: Model, training: Features, *validation: ScoredSplit, taught: Iterable[int] = ()
+) -> list[int] | None:
+    """Every word said of the training images, by the model or, in `taught`, by its teacher.
+
+    None if that list would not pay, or fails validation.
+    """
     if model.encoder.gflops() > HEAVIEST_GFLOPS or len(model.vocabulary) < 2 * COMMONEST:
         return None
-    words = set(range(COMMONEST)).union(*said(model, training.sample(MOST_IMAGES)))
-    missed = np.mean([not words.issuperset(tokens) for tokens in said(model, validation.batches())])
+    words = set(range(COMMONEST)).union(taught, *said(model, training.sample(MOST_IMAGES)))
+    held_out = (features for split in validation for features in split.batches())
+    missed = np.mean([not words.issuperset(tokens) for tokens in said(model, held_out)])
     return sorted(words) if missed <= MOST_MISSED and 2 * len(words) <= len(model.vocabulary) else None
 
 
