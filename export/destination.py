@@ -5,7 +5,7 @@ import signal
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import takewhile
 from pathlib import Path
 
@@ -31,7 +31,8 @@ def staging(out: Path) -> Iterator[Path]:
     old = _bundle_files(out)
     created = list(takewhile(lambda folder: not folder.exists(), (out, *out.parents)))
     folder = out / f"{STAGING}{uuid.uuid4().hex[:8]}"
-    with _handling(_exit, signal.SIGTERM):
+    fatal = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL  # a program's own handler stays
+    with _handling(_exit, signal.SIGTERM) if fatal else nullcontext():
         try:
             folder.mkdir(parents=True)
             with FileLock(folder / "lock"):
@@ -106,7 +107,7 @@ def _uninterrupted() -> Iterator[None]:
 
 @contextmanager
 def _handling(handler: Callable[[int], None], number: int) -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(number) is None:
         yield
         return
     before = signal.signal(number, lambda *_: handler(number))

@@ -7,7 +7,7 @@ import torch
 
 from train import hardware
 from train.labelling import hub
-from train.labelling.teacher import DEFAULT_MODEL
+from train.labelling.teacher import DEFAULT_MODEL, Teacher
 
 
 class SmolVlm:
@@ -17,7 +17,9 @@ class SmolVlm:
         torch.set_num_threads(threads)
         if name == "smolvlm":
             network, processor = hub.load_model(model)
-            self.teacher = hub.Generating(model, network.to(hardware.device()), processor, hub.PROMPT)
+            self.teacher: Teacher = hub.Generating(
+                model, network.to(hardware.device()), processor, hub.PROMPT
+            )
         else:
             self.teacher = hub.load_teacher(model)
 

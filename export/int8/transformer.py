@@ -175,7 +175,7 @@ class _Writer:
 
     def _product(self, rows: str, scale: float, zero: int, weight: np.ndarray, *bias: np.ndarray) -> str:
         packed, scales = symmetric(weight, 0)
-        operands = rows, packed, scale, scales[0], np.array(zero, np.uint8), "", *bias
+        operands: list[Any] = [rows, packed, scale, scales[0], np.array(zero, np.uint8), "", *bias]
         return self._node("MatMulIntegerToFloat", *operands, domain=MICROSOFT)
 
     def _mix(self, values: str) -> str:

@@ -1,4 +1,5 @@
 import logging
+from functools import partial
 
 import numpy as np
 import onnx
@@ -12,7 +13,7 @@ from export.onnx import main
 from export.tracing import trace
 from runtime import Captioner, EdgecapError
 from runtime.bundle import Bundle
-from tests.pictures import picture, random_model, write_encoder
+from tests.pictures import picture, random_model, write_encoder, write_siglip
 from train.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from train.datasets import load_dataset
 from train.models import DESIGNS
@@ -104,15 +105,18 @@ def test_a_checkpoint_of_nans_is_not_exported(checkpoint, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_transformer_encoder_exports_in_every_precision(shapes, tmp_path):
-    model = random_model("edge-large", write_encoder(tmp_path / "vit", "test_vit"), sharpness=1.0)
+@pytest.mark.parametrize(
+    "write", [partial(write_encoder, architecture="test_vit"), write_siglip], ids=["vit", "siglip"]
+)
+def test_a_transformer_encoder_exports_in_every_precision(write, shapes, tmp_path):
+    model = random_model("edge-large", write(tmp_path / "encoder"), sharpness=1.0)
     save_checkpoint(tmp_path / "model.safetensors", model, {})
     bundle = export_bundle(
         Checkpoint(tmp_path / "model.safetensors", model, {}), tmp_path / "out", load_dataset(shapes)
     )
     assert list(bundle.precisions) == ["fp32", "fp16", "int8"]
     assert bundle.precisions["int8"].default and b"MultiHeadAttention" in bundle.read("int8/encoder.onnx")
-    assert bundle.decoders[0].attention == 5  # the grid and the class token
+    assert bundle.decoders[0].attention == 5  # the grid, and the class token or pooled vector
 
 
 @pytest.mark.parametrize("design", DESIGNS)
