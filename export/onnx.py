@@ -1,4 +1,4 @@
-"""`python -m export.onnx`"""
+"""`edgecap export`: a checkpoint to a verified bundle."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`python -m runtime.check`: which backends work on this device, and do they reproduce the reference?"""
+"""`edgecap check`: which backends work on this device, and do they reproduce the reference?"""
 
 import sys
 from collections.abc import Iterator

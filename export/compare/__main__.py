@@ -1,4 +1,4 @@
-"""`python -m export.compare`"""
+"""`edgecap compare`: engines beside PyTorch and the peers."""
 
 import logging
 import sys
