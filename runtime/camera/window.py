@@ -25,14 +25,18 @@ def why_no_window() -> str | None:
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         return "there is no display"
     # Qt aborts the process when it cannot reach the display, so another process tries first.
-    trial = [sys.executable, "-c", "import cv2; cv2.namedWindow('edgecap trial')"]
-    try:
-        result = subprocess.run(trial, capture_output=True, timeout=20, check=False)
-    except subprocess.TimeoutExpired:
-        return "the display does not answer"
-    if b"not implemented" in result.stderr:
+    command = [sys.executable, "-c", "import cv2; print(flush=True); cv2.namedWindow('edgecap trial')"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as trial:
+        assert trial.stdout
+        trial.stdout.readline()  # the limit is the display's: on a busy machine, the import alone can pass it
+        try:
+            _, errors = trial.communicate(timeout=20)
+        except subprocess.TimeoutExpired:
+            trial.kill()
+            return "the display does not answer"
+    if b"not implemented" in errors:
         return "this OpenCV is a headless build"
-    return "the display cannot be opened" if result.returncode else None
+    return "the display cannot be opened" if trial.returncode else None
 
 
 def _prefer_system_xlib() -> None:

@@ -59,7 +59,7 @@ def amber(pixels):
 
 
 def test_the_window_shows_frames_attention_and_an_outage_and_quits_on_q(screen, camera, launch):
-    process = launch(camera.url, DISPLAY=screen.name)
+    process = launch(camera.url, "--timeout", PATIENCE, DISPLAY=screen.name)
     handle = screen.find_window()
     screen.call("xdotool", "windowfocus", "--sync", handle, "key", "a")
     screen.shows(lambda pixels: 0.02 < red(pixels) < 0.2)
@@ -84,7 +84,7 @@ server.sync()
 
 def test_closing_the_window_ends_the_run_with_a_playable_recording(screen, camera, launch, tmp_path):
     pytest.importorskip("Xlib", reason="python-xlib presses the close button")
-    process = launch(camera.url, "--record", tmp_path / "out.mp4", DISPLAY=screen.name)
+    process = launch(camera.url, "--timeout", PATIENCE, "--record", tmp_path / "out.mp4", DISPLAY=screen.name)
     handle = screen.find_window()
     screen.call(sys.executable, "-c", CLOSE_BUTTON, handle)
     process.communicate(timeout=PATIENCE)
