@@ -74,7 +74,7 @@ def raise_on_selecting_a_profile(patch, gpu):
 
 
 def ask_for_an_impossible_profile(patch, gpu):
-    patch.setattr(tensorrt_builder.Target, "profiles", ((2, 1, 1),))  # the real bindings raise on this
+    patch.setattr(tensorrt_builder.Target, "profiles", ((-1, 1, 1),))  # the real bindings raise on this
     patch.setattr(tensorrt_cache, "build", tensorrt_builder.build)
 
 
