@@ -6,6 +6,7 @@ import logging
 from runtime.backends import nvidia
 from runtime.backends.interface import Backend
 from runtime.bundle import Bundle
+from runtime.cores import usable_cores
 from runtime.errors import BackendError, EdgecapError
 from runtime.options import BACKENDS, PRECISIONS
 
