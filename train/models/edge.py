@@ -94,7 +94,7 @@ EDGE = Design(
                     encoder_rate=1e-3,
                     encoder_muon=True,
                 ),
-                replace(_NAMING, epochs=2, views=1, shares=Shares(taught=0.15, retrieved=0)),
+                replace(_NAMING, epochs=3, views=1, shares=Shares(taught=0.15, retrieved=0)),
             ),
         ),
     },
@@ -112,7 +112,7 @@ EDGE_LARGE = replace(
                 replace(
                     _BROAD, epochs=2, learning_rate=1.5e-3, muon_rate=1e-3, shares=Shares(retrieved=0.05)
                 ),
-                replace(_NAMING, epochs=2, shares=Shares(retrieved=0.1)),
+                replace(_NAMING, epochs=5, shares=Shares(retrieved=0.1)),
             ),
         ),
     },
