@@ -61,10 +61,9 @@ def _train(plan: Plan, mixture: Mixture) -> Checkpoint:
         init, teacher = (path and load_checkpoint(path) for path in (plan.init, plan.teacher))
         source, teaching = (found.model.to(device) if found else None for found in (init, teacher))
         if teacher:
-            splits = {name: getattr(mixture, name) for name in ("train", "val", "held_out")}
-            mixture = replace(
-                mixture, **{n: taught(e, teacher.model, teacher.name) for n, e in splits.items()}
-            )
+            splits = mixture.train, mixture.val, mixture.held_out
+            examples, val, held_out = (taught(split, teacher.model, teacher.name) for split in splits)
+            mixture = replace(mixture, train=examples, val=val, held_out=held_out)
         torch.manual_seed(plan.recipe.seed)
         model = (model or initial_model(plan, mixture, source, teaching)).to(device)
     run.facts = _facts(mixture, [found for found in (init, teacher) if found])

@@ -30,7 +30,7 @@ def taught(examples: Sequence[Example], teacher: Model, name: str) -> tuple[Exam
     features = cached_features(teacher.encoder, bare, exact=False)
     key = digest([weights_digest(teacher.decoders), features.shards.folder.name])  # type: ignore[arg-type]
     shards = Shards(cache_folder("captions") / key, (len(TEMPERATURES), teacher.config.max_steps), "int32")
-    missing = [row for row in np.flatnonzero(features.readable) if features.keys[row] not in shards]
+    missing = [row for row in np.flatnonzero(features.readable).tolist() if features.keys[row] not in shards]
     for start in tqdm(range(0, len(missing), SHARD), desc="Teacher's captions", disable=None, leave=False):
         rows = missing[start : start + SHARD]
         shards.add([features.keys[row] for row in rows], _tokens(teacher, features, np.array(rows)))

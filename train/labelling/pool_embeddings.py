@@ -131,7 +131,7 @@ def _estimate(read: Sequence[str], exact: Tensor, sentences: Sequence[str]) -> T
         torch.manual_seed(0)
         network = _BagOfWords(len(ids), exact.shape[1])
         batches = [rows for _ in range(EPOCHS) for rows in torch.randperm(len(read)).split(256)]
-        groups = [{"params": network.terms.parameters()}, {"params": list(network.parameters())[1:]}]
+        groups = [{"params": list(network.terms.parameters())}, {"params": list(network.parameters())[1:]}]
         optimiser = torch.optim.AdamW(groups, weight_decay=0.1, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, [2e-2, 3e-3], len(batches), pct_start=0.1)
         for rows in batches:

@@ -61,7 +61,7 @@ class StageRun:
                     paths, 0, images.tolist()
                 )
         self.readable = np.ones(len(paths), bool)
-        for features in filter(None, [teacher, cached and cached[0]]):
+        for features in filter(None, [teacher, cached[0] if cached else None]):
             self.readable &= features.readable
         check_readable(self.readable[images].mean(), material.mixture)
         directions = () if rewarded else model.reversed
@@ -75,9 +75,10 @@ class StageRun:
         objective: nn.Module
         if rewarded:
             objective = SelfCritical(model, material.corpus.captions, images, stage.naming)
+        elif material.teacher and teacher:
+            objective = WordLoss(stage.label_smoothing, Distillation(model, material.teacher, teacher))
         else:
-            distillation = material.teacher and teacher and Distillation(model, material.teacher, teacher)
-            objective = WordLoss(stage.label_smoothing, distillation)
+            objective = WordLoss(stage.label_smoothing)
         if material.source:
             objective = Rehearsal(objective, model, material.source)
         self.trainer = Trainer(model, objective, stage, material.settled_words)

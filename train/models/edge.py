@@ -107,6 +107,7 @@ EDGE_LARGE = replace(
         "tuned": TUNED.staged(SELF_CRITICAL, epochs=8, learning_rate=7e-4),
         "general": replace(
             _GENERAL,
+            length_penalties=TUNED.length_penalties,
             stages=(
                 replace(_BROAD, epochs=3, views=1),
                 replace(

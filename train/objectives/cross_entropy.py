@@ -62,7 +62,9 @@ class WordLoss(nn.Module):
         """The loss to differentiate, and the figure to report."""
         total, teacher = features.new_zeros((), dtype=torch.float32), self.distillation
         for decoder, reverse, targets in zip(model.decoders, model.reversed, batch.targets, strict=True):
-            soft = teacher and teacher.words.probabilities(batch.teacher, targets, reverse)  # type: ignore[arg-type]
+            soft = None
+            if teacher and batch.teacher is not None:
+                soft = teacher.words.probabilities(batch.teacher, targets, reverse)
             total = total + forced_loss(decoder, features, targets, self.smoothing, soft)
         figure = total.detach()
         if teacher and features.requires_grad:
