@@ -23,6 +23,7 @@ from train.models.rehearsal_set import RehearsalSet
 
 log = logging.getLogger("edgecap")
 FORMAT = 2
+SCALE = ":scale"  # after the name of a matrix that is stored in int8
 PHOTO_DIGITS = (
     10  # of each identity; among a million photos, one in a million others is taken for one of them
 )
@@ -85,12 +86,21 @@ def trained_weights(model: Model) -> dict[str, Tensor]:
     }
 
 
-def save_checkpoint(path: Path, model: Model, training: dict[str, Any], half: bool = False) -> None:
-    """With `half`, matrices are stored in fp16. Vectors never are: batch-norm variances can underflow."""
+def save_checkpoint(
+    path: Path, model: Model, training: dict[str, Any], half: bool = False, eight_bit: bool = False
+) -> None:
+    """With `half`, matrices are stored in fp16. Vectors never are: batch-norm variances can underflow.
+
+    With `eight_bit`, the decoders' matrices are stored in int8, with a scale for each row.
+    """
     weights = {
         name: value.half() if half and value.dim() > 1 and not name.startswith("confidence.") else value
         for name, value in trained_weights(model).items()
     }
+    for name, value in trained_weights(model).items() if eight_bit else ():
+        if name.startswith("decoders.") and value.dim() == 2:
+            weights[name + SCALE] = scale = value.abs().amax(1, keepdim=True).clamp(min=1e-12) / 127
+            weights[name] = (value / scale).round().char()
     if model.rehearsal:
         weights |= {
             "rehearsal.codes": model.rehearsal.codes,
@@ -116,6 +126,8 @@ def rebuild(weights: dict[str, Tensor], record: dict[str, Any], path: Path) -> M
     model = Model(ModelConfig(**{**config, "encoder": encoder}), vocabulary)
     if "rehearsal.codes" in weights:
         model.rehearsal = RehearsalSet(weights.pop("rehearsal.codes"), weights.pop("rehearsal.centroids"))
+    for name in [name.removesuffix(SCALE) for name in weights if name.endswith(SCALE)]:
+        weights[name] = weights[name] * weights.pop(name + SCALE)
     wanted = trained_weights(model)
     if wanted.keys() != weights.keys() or any(
         value.shape != weights[name].shape for name, value in wanted.items()

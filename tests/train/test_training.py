@@ -278,9 +278,12 @@ def test_without_the_hub_the_cached_encoder_is_used_or_the_files_to_copy_are_nam
     assert encoders.weights_folder("timm/cached") == encoder
 
 
-def test_a_half_precision_checkpoint_says_the_same_and_damage_is_named(run_of, tmp_path):
+@pytest.mark.parametrize("eight_bit", [False, True])
+def test_a_compact_checkpoint_says_the_same_and_damage_is_named(run_of, tmp_path, eight_bit):
     source, path = load_checkpoint(run_of("edge")), tmp_path / "model.safetensors"
-    save_checkpoint(path, source.model, source.training, half=True)
+    save_checkpoint(path, source.model, source.training, half=True, eight_bit=eight_bit)
+    restored = load_checkpoint(tmp_path).model.state_dict()
+    torch.testing.assert_close(restored, source.model.state_dict(), rtol=1e-3, atol=0.02)
     assert ReferenceCaptioner(load_checkpoint(tmp_path).model).caption(picture(0)[0]).text == picture(0)[1]
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(EdgecapError, match="is damaged"):
