@@ -83,6 +83,10 @@ class Graph:
         alone = len(found) == 1 and all(output.name != name for output in self.outputs)
         return found[0] if alone and found[0].op_type in kinds else None
 
+    def constant_rank(self, name: str) -> int | None:
+        """None if the tensor is not a constant."""
+        return self.constants[name].ndim if name in self.constants else None
+
     def convolves(self, node: onnx.NodeProto) -> bool:
         """With weights that are known now."""
         return node.op_type == "Conv" and all(name in self.constants for name in node.input[1:])

@@ -71,7 +71,7 @@ def _shorten_sum(graph: Graph, add: NodeProto) -> None:
 
 
 def _terms(graph: Graph, add: NodeProto) -> list[str]:
-    terms = []
+    terms: list[str] = []
     for name in add.input:
         inner = graph.only_reader(name, "Add") and graph.producer(name, "Add")
         terms += _terms(graph, inner) if inner else [name]
@@ -81,9 +81,7 @@ def _terms(graph: Graph, add: NodeProto) -> list[str]:
 def _dense(graph: Graph, name: str, total: str) -> NodeProto | None:
     """The product with a constant matrix that gives `name`, if it serves the sum alone and is not broadcast."""
     product = graph.producer(name, "MatMul")
-    if not (
-        product and graph.only_reader(name, "Add") and np.ndim(graph.constants.get(product.input[1])) == 2
-    ):
+    if not (product and graph.only_reader(name, "Add") and graph.constant_rank(product.input[1]) == 2):
         return None
     return product if graph.shapes.get(product.input[0], [])[:-1] == graph.shapes[total][:-1] else None
 
@@ -93,7 +91,7 @@ def _lookup(graph: Graph, name: str) -> NodeProto | None:
     gather = graph.producer(name, "Gather")
     if not (gather and graph.only_reader(name, "Add", "MatMul")) or attribute(gather, "axis", 0):
         return None
-    return gather if np.ndim(graph.constants.get(gather.input[0])) == 2 else None
+    return gather if graph.constant_rank(gather.input[0]) == 2 else None
 
 
 def _share_sigmoid(graph: Graph, split: NodeProto) -> None:
@@ -149,7 +147,7 @@ def _mean_as_product(graph: Graph, mean: NodeProto) -> None:
 def _shift_in_norm(graph: Graph, sub: NodeProto) -> None:
     """A constant that is subtracted from a layer norm's result is that norm's bias."""
     norm = graph.only_reader(sub.input[0], "Sub") and graph.producer(sub.input[0], "LayerNormalization")
-    if norm and len(norm.input) == 2 and np.ndim(graph.constants.get(sub.input[1])) == 1:
+    if norm and len(norm.input) == 2 and graph.constant_rank(sub.input[1]) == 1:
         norm.input.append(graph.constant(-graph.constants[sub.input[1]]))
         norm.output[0] = sub.output[0]
         graph.replace(sub)

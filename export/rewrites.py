@@ -34,10 +34,7 @@ def stack_left_matrix(graph: Graph, product: NodeProto) -> None:
 
     To share one, ONNX Runtime uploads a list of pointers at every run, from memory that is gone when a graph replays.
     """
-    if (
-        np.ndim(graph.constants.get(product.input[0])) == 2
-        and len(graph.shapes.get(product.input[1], [])) == 3
-    ):
+    if graph.constant_rank(product.input[0]) == 2 and len(graph.shapes.get(product.input[1], [])) == 3:
         batch = graph.node("Shape", product.input[1], end=1)
         shape = graph.node("Concat", batch.output[0], np.array([1, 1]), axis=0)
         stack = graph.node("Expand", product.input[0], shape.output[0])
