@@ -31,20 +31,22 @@ def step_engine(bundle, precision="fp16", target=TARGET):
     return EngineCache(Bundle.open(bundle), precision, target).engine("step", bytes)
 
 
-def tables_computed(plan, bundle):
-    """The shapes of the tensors that have a row for every word and are not constants. A plan lists them as text."""
-    tensors = re.findall(rb"^  tensor=\{.*", plan, re.M)
-    assert tensors, "this TensorRT-RTX writes its plans in another way"
-    rows = rb"dims=\{ (%d \d+) \}" % len(bundle.vocabulary)
-    return {shape for line in tensors if b'region="devmem' in line for shape in re.findall(rows, line)}
+def tables_computed(plan):
+    """The matrix products that read constants alone. A plan lists its tensors and operations as text."""
+    constants = set(re.findall(rb'^  tensor=\{ .*const_payload_size.* name="?([^" ]+)', plan, re.M))
+    products = re.findall(
+        rb"^  (?:runtime_fusion|fully_connected)=\{ .*? input(?:_args)?=\{(.*?)\}", plan, re.M
+    )
+    assert constants and products, "this TensorRT-RTX writes its plans in another way"
+    return [read for read in products if constants.issuperset(re.findall(rb'"(.*?)"', read))]
 
 
-def test_a_table_left_as_a_product_shows_in_the_plan(rtx, run_of, bundle):
+def test_a_table_left_as_a_product_shows_in_the_plan(rtx, run_of):
     model = load_checkpoint(run_of("adaptive")).model
     graph, _ = trace_step(model, SearchStep(model.decoders[0], model.vocabulary))
     rewrite(graph)
     plan, _ = tensorrt_builder.build(with_tables(graph).model().SerializeToString(), TARGET)
-    assert tables_computed(plan, Bundle.open(bundle))
+    assert tables_computed(plan)
 
 
 @pytest.mark.parametrize("design", DESIGNS)
@@ -56,7 +58,7 @@ def test_every_graph_of_every_model_builds_and_no_step_multiplies_out_a_table(
     cache = EngineCache(bundle, precision, replace(TARGET, gpu=replace(TARGET.gpu, integrated=True)))
     plans = {graph: cache.engine(graph, bytes) for graph in bundle.graphs}
     assert {plan[1:4] for plan in plans.values()} == {MAGIC}
-    assert not any(tables_computed(plans[decoder.graph], bundle) for decoder in bundle.decoders)
+    assert not any(tables_computed(plans[decoder.graph]) for decoder in bundle.decoders)
     assert sorted(rtx.folder.iterdir()) == sorted(map(cache.path, bundle.graphs))
 
 
