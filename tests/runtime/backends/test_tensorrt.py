@@ -120,6 +120,7 @@ def test_a_cache_that_cannot_be_written_is_worked_around_but_fails_the_export(gp
 
 RACER = """
 import sys
+from pathlib import Path
 from runtime.backends import tensorrt_builder, tensorrt_cache
 from runtime.backends.cuda_device import Gpu
 from runtime.bundle import Bundle
