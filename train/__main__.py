@@ -1,7 +1,6 @@
 """`python -m train`"""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +81,7 @@ def main(
     datasets = [
         _load(path, None if index else images, limit, changes["teacher"]) for index, path in enumerate(data)
     ]
-    sources = [Source(*pair) for pair in zip(datasets, weight or [1.0] * len(data), strict=True)]
+    sources = [Source(*pair, limit) for pair in zip(datasets, weight or [1.0] * len(data), strict=True)]
     chosen = {name: value for name, value in changes.items() if value is not None}
     result = train(sources, Training(model, recipe, out, init, encoder, glove, chosen))
     if scores := result.training["validation"]:
@@ -102,8 +101,7 @@ def _load(path: Path, images: Path | None, limit: int | None, teacher: str | Non
     except NoCaptions:
         if not teacher:
             raise
-    photos = load_photos(path)
-    return replace(photos, train=photos.train[:limit])
+    return load_photos(path)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,15 @@
 """Where training runs, and in which precision."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+
+from runtime.cores import usable_cores
+
+SHARED = "/dev/shm"
 
 
 def device() -> torch.device:
@@ -40,5 +45,9 @@ def without_tf32() -> Iterator[None]:
 
 def loader_workers() -> int:
     """Processes that read batches ahead. On a few cores they would only take time from the model."""
-    cores = torch.get_num_threads()
-    return min(cores, 8) if torch.cuda.is_available() else cores // 4
+    if torch.cuda.is_available():
+        wanted = min(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 8)
+    else:
+        wanted = torch.get_num_threads() // 4
+    # They hand batches over in shared memory, of which a container may have just 64 MB.
+    return min(wanted, shutil.disk_usage(SHARED).free // (128 << 20)) if os.path.isdir(SHARED) else wanted

@@ -16,6 +16,7 @@ from train.datasets import Dataset, identities
 from train.datasets.sources import Mixture, Source, mix
 from train.finishing.finish import finish
 from train.inputs.batches import Corpus
+from train.inputs.features import FeatureCache
 from train.inputs.taught import taught
 from train.loop import distributed
 from train.loop.fit import fit
@@ -81,6 +82,8 @@ def _train(plan: Plan, mixture: Mixture) -> Checkpoint:
     if not distributed.rank():
         scores, run.shortlist = finish(model, material, source)
         run.finish(model, scores.as_dict())
+        if not frozen:  # no other run has this encoder
+            FeatureCache(model.encoder, exact=False).shards.discard()
     return Checkpoint(run.best, model, run.record)
 
 

@@ -22,6 +22,7 @@ class Source:
 
     dataset: Dataset
     weight: float = 1.0
+    limit: int | None = None  # of the photos to train on
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,12 @@ def mix(sources: Sequence[Source]) -> Mixture:
     train: list[Example] = []
     parts = []
     for source, data in zip(sources, datasets, strict=True):
-        kept = list(data.train)
+        kept = chosen = list(data.train[: source.limit])
         if held:
             kept = [one for one, identity in zip(kept, identities(kept), strict=True) if identity not in held]
         if not kept:
             raise EdgecapError(f"every photo of {data.source} is held out by another source; leave it out")
-        if leaked := len(data.train) - len(kept):
+        if leaked := len(chosen) - len(kept):
             log.info("Left out %d photos of %s, which another source holds out", leaked, data.source)
         rows = range(len(train), len(train) + len(kept))
         parts.append(Part(data.source.name, kind_of(kept), source.weight, rows))
@@ -87,9 +88,10 @@ def mix(sources: Sequence[Source]) -> Mixture:
 def _later(dataset: Dataset) -> Dataset:
     """Scores against a model's captions are worth little, so nearly all such photos are trained on."""
     everything = dataset.split("all")
-    if kind_of(everything) == "people":
+    if (dataset.val or dataset.test) and (kind_of(everything) == "people" or not dataset.seeded):
         return dataset.for_training()
     out = [identity < HELD_OUT for identity in identities(everything)]
+    out = [False] * len(out) if all(out) else out
     train, val = (
         tuple(e for e, o in zip(everything, out, strict=True) if o == side) for side in (False, True)
     )

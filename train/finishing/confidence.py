@@ -47,7 +47,7 @@ def fit_confidence(model: Model, splits: Sequence[ScoredSplit], training: Featur
 def make_familiar(model: Model, photos: Features, paths: Sequence[Path], source: Model | None) -> None:
     """Raise the confidence in photos like these to that of the source's typical one, and leave the rest alone.
 
-    For fine-tuning on too few photos to fit it again.
+    After fine-tuning, the photos that it was fitted on are not at hand.
     """
     if source is None or source.rehearsal is None:
         return

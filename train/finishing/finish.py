@@ -33,14 +33,11 @@ def finish(model: Model, material: Material, source: Model | None) -> tuple[Scor
     )
     model.rehearsal = _rehearsal_set(model, torch.cat(list(seen.sample(_room(model)))), material.source)
 
-    if few := len(validation.examples) < ENOUGH:
-        result = "stay those of the --init model" if source else "are rough"
-        log.warning(
-            "With under %d validation images, scores mean little; the confidence and length penalty %s",
-            ENOUGH,
-            result,
-        )
-    if few and source:
+    few = len(validation.examples) < ENOUGH
+    if few:
+        log.warning("With under %d validation images, scores mean little", ENOUGH)
+    # The source's confidence and length penalty were fitted on photos that this data does not show.
+    if source and (few or material.source):
         make_familiar(model, seen, [example.path for example in validation.examples], material.source)
         return validation.score(validation.captions()), None
     penalty, scores = choose_penalty(model, validation, recipe.length_penalties)
@@ -48,21 +45,15 @@ def finish(model: Model, material: Material, source: Model | None) -> tuple[Scor
     others = [mixture.held_out[row] for row in np.random.default_rng(0).permutation(len(mixture.held_out))]
     splits = [validation, *([ScoredSplit(model, others[:MOST_HELD_OUT], exact=False)] if others else [])]
     fit_confidence(model, splits, seen)
-    # A model made with --init also knows photos that this data does not show.
-    if few or source:
-        return scores, None
-    captions, bare = (
-        material.corpus.captions,
-        [r for p in mixture.parts if p.kind == "taught" for r in p.rows],
-    )
-    taught = {
-        token
-        for row in bare
-        for ids in captions.of(row)[:1]
-        for token in ids
-        if token < model.vocabulary.unknown
-    }
-    return scores, find_shortlist(model, seen, *splits, taught=taught)
+    return scores, None if few or source else find_shortlist(model, seen, *splits, taught=_taught(material))
+
+
+def _taught(material: Material) -> set[int]:
+    """The words of the teacher's best guesses."""
+    captions = material.corpus.captions
+    rows = (row for part in material.mixture.parts if part.kind == "taught" for row in part.rows)
+    tokens = (token for row in rows for ids in captions.of(row)[:1] for token in ids)
+    return {token for token in tokens if token < captions.vocabulary.unknown}
 
 
 def _room(model: Model) -> int:

@@ -82,7 +82,7 @@ class Corpus:
         return [Rows(owners[batches[i]], rows[batches[i]]) for i in random.permutation(len(batches))]
 
     def row_count(self, images: np.ndarray, stage: Stage) -> int:
-        counts = self.captions.counts[images].clip(max=stage.captions)
+        counts = np.minimum(self.captions.counts[images], stage.captions or len(self.weights))
         return int((-(-counts // stage.captions_per_row)).sum())
 
     def _rows(self, images: np.ndarray, stage: Stage, random: np.random.Generator) -> np.ndarray:

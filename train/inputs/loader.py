@@ -1,6 +1,7 @@
 """Reading a stage's batches from disk, ahead of the updates that need them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,12 +32,16 @@ class Reader:
         captions, unreadable = rows.captions, np.zeros(len(views), bool)
         if self.cached is None:
             inputs = torch.zeros(len(views), self.size, self.size, 3, dtype=torch.uint8)
-            for row, (image, view) in enumerate(zip(rows.images.tolist(), views.tolist(), strict=True)):
+
+            def fill(row: int) -> None:
+                path = self.paths[rows.images[row]]
                 try:
-                    path = self.paths[image]
-                    inputs[row].numpy()[:] = view_of(path, self.size, view, content_key(path))
+                    inputs[row].numpy()[:] = view_of(path, self.size, int(views[row]), content_key(path))
                 except ImageError:
                     unreadable[row] = True
+
+            with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # one, in a worker process
+                list(pool.map(fill, range(len(views))))
         else:
             parts = [
                 self.cached[view].stored(rows.images[views == view]) for view in np.unique(views).tolist()

@@ -21,8 +21,6 @@ def initial_model(plan: Plan, mixture: Mixture, source: Model | None, teacher: M
     donor = source or (teacher if _inherits(plan, teacher) else None)
     counted = mixture.train + (mixture.val + mixture.first.test if recipe.count_all_splits else ())
     vocabulary = build_vocabulary(counted, recipe, donor.vocabulary if donor else None)
-    if donor and not source:
-        vocabulary = donor.vocabulary
     captions = Captions(mixture.train, vocabulary, recipe)
     if source:
         config, table = source.config, None
@@ -43,11 +41,10 @@ def initial_model(plan: Plan, mixture: Mixture, source: Model | None, teacher: M
         if recipe.frequency_bias:  # a short schedule should not be spent on learning which words are common
             decoder.output.bias.data.copy_(torch.from_numpy(captions.log_frequencies()))
     if source:
-        _inherit(model, source)
+        _inherit(model, source, list(trained_weights(model)))
     elif donor:
-        theirs = donor.decoders.state_dict()  # type: ignore[attr-defined]
-        shared = {name: value for name, value in theirs.items() if name.split(".")[1] not in OF_THE_ENCODER}
-        model.decoders.load_state_dict(shared, strict=False)  # type: ignore[attr-defined]
+        names = (name for name in trained_weights(model) if name.startswith("decoders."))
+        _inherit(model, donor, [name for name in names if name.split(".")[2] not in OF_THE_ENCODER])
     return model
 
 
@@ -59,12 +56,12 @@ def _inherits(plan: Plan, teacher: Model | None) -> bool:
     return sizes and ours.decoder is DESIGNS[theirs.design].decoder
 
 
-def _inherit(model: Model, source: Model) -> None:
-    """Copy the weights. A new word starts as the average rare word, so at first the model says what it said before."""
+def _inherit(model: Model, source: Model, names: list[str]) -> None:
+    """Copy these weights. A new word starts as the average rare word, so at first the model says what it did."""
     old, new = source.vocabulary.unknown, model.vocabulary.unknown
-    inherited = trained_weights(source)
-    for name, weight in trained_weights(model).items():
-        before = inherited[name]
+    ours, inherited = trained_weights(model), trained_weights(source)
+    for name in names:
+        weight, before = ours[name], inherited[name]
         if weight.shape != before.shape:  # it has a row per word
             rare = before[min(old * 9 // 10, old - 2) : old].mean(0, keepdim=True)
             before = torch.cat([before[:old], rare.expand_as(weight[old:new]), before[old:]])

@@ -141,6 +141,12 @@ def _for_few(recipe: Recipe, images: int, batch: int | None, fine_tuning: bool) 
 
 def _changed(recipe: Recipe, changes: dict[str, Any], images: int, glove: Path | None) -> Recipe:
     """Fewer epochs shorten the later stages too, and Muon's rate follows the learning rate."""
+    known = {f.name for kind in (Stage, Recipe) for f in fields(kind)} | {
+        "self_critical",
+        "self_critical_rate",
+    }
+    if unknown := sorted(changes.keys() - known):
+        raise EdgecapError(f"a recipe has no setting called {unknown[0]}")
     first, *later = recipe.stages
     of_stage = {f.name: changes[f.name] for f in fields(Stage) if f.name in changes}
     shorter = min(of_stage.get("epochs", first.epochs) / first.epochs, 1)

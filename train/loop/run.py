@@ -22,6 +22,7 @@ class Progress:
     updates: int = 0
     total: float = 0.0  # of their figures
     seconds: float = 0.0
+    processes: int = field(default_factory=distributed.world)  # that each made so many updates
 
 
 @dataclass
@@ -55,7 +56,7 @@ class Run:
         tensors, record = checkpoint.read_tensors(path)
         stored = record["training"]
         differences = _differences(stored["options"], self.options)
-        if "stages" not in stored["options"] and not stored["validation"]:
+        if "stages" not in stored["options"]:
             differences = ["the version of edgecap that began it"]
         if differences:
             raise EdgecapError(
@@ -66,6 +67,11 @@ class Run:
             return None  # killed before the first state was written
         self.history, self.validation = stored["history"], stored["validation"]
         self.progress, self.shortlist = Progress(**record.get("progress", {})), stored.get("shortlist")
+        if self.progress.updates and self.progress.processes != distributed.world():
+            raise EdgecapError(
+                f"{self.folder} stopped within an epoch shared by {self.progress.processes} process(es); resume with as many"
+            )
+        self.progress.processes = distributed.world()
         self.extras = {name: tensors.pop(name) for name in list(tensors) if name.startswith("extra.")}
         return checkpoint.rebuild(tensors, record, path)
 

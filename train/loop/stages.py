@@ -93,7 +93,8 @@ class StageRun:
     def views(self, number: int) -> np.ndarray:
         """Each image's. Only the first source's are worth caching more than once."""
         views, mixture = np.array(_views(self.stage)), self.material.mixture
-        chosen = views.take(np.arange(len(mixture.train)) + self.first_epoch + number, mode="wrap")
+        passes = int((self.first_epoch + number) * min(mixture.parts[0].weight, 1))
+        chosen = views.take(np.arange(len(mixture.train)) + passes, mode="wrap")
         if not self.stage.encoder_rate:
             chosen[mixture.parts[0].rows.stop :] = 0
         return chosen

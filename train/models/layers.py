@@ -68,8 +68,9 @@ class Features(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         if self.normalise:
             features = functional.layer_norm(features, features.shape[-1:])
-            if self.training and self.batches < 50:
-                self.centre.lerp_(features.detach().float().mean((0, 1)), 1 / self.batches.add_(1))
+            if self.training:  # with no branch on a tensor, which would wait for a GPU
+                early = self.batches < 50
+                self.centre.lerp_(features.detach().mean((0, 1)).float(), early / self.batches.add_(early))
             features = features - self.centre
         return self.dropout(features)
 
