@@ -69,7 +69,7 @@ class Run:
         self.progress, self.shortlist = Progress(**record.get("progress", {})), stored.get("shortlist")
         if self.progress.updates and self.progress.processes != distributed.world():
             raise EdgecapError(
-                f"{self.folder} stopped within an epoch shared by {self.progress.processes} process(es); resume with as many"
+                f"{self.folder} stopped in an epoch of {self.progress.processes} process(es); resume with as many"
             )
         self.progress.processes = distributed.world()
         self.extras = {name: tensors.pop(name) for name in list(tensors) if name.startswith("extra.")}
