@@ -1,11 +1,11 @@
-"""What can be told about a frame without the model, at a cost that does not depend on its size."""
+"""What can be told about a scaled-down frame without the model."""
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from runtime.camera.observation import Fault
+from runtime.images.resizing import squash
 
 SMALLEST_SIDE = 192  # of a frame that has been scaled down; a smaller one would pass for blurred
 BAR = 20  # the level up to which a bar is black
@@ -19,11 +19,12 @@ STICKINESS = 1.15  # a fault ends only this far past its threshold, so a borderl
 CHANGED_LEVELS = 12  # a cell of the thumbnail has changed when a colour moves by more than this
 CHANGED_CELLS = 5  # of 1,024
 CUT = 0.6  # correlation: unrelated photos are nearly always below it, a moving camera's frames above
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 @dataclass(frozen=True)
 class Scene:
-    thumbnail: np.ndarray  # float32 [32, 32, 3]
+    thumbnail: np.ndarray  # float32 [3, 32, 32]
     brightness: float
     contrast: float
     sharpness: float
@@ -31,18 +32,16 @@ class Scene:
     @classmethod
     def of(cls, rgb: np.ndarray) -> "Scene":
         """`rgb` has any shape, and should be scaled to no less than `SMALLEST_SIDE`."""
-        # Sampling first bounds the work; averaging the samples then removes most sensor noise.
-        small = cv2.resize(cv2.resize(rgb, (256, 256)), (128, 128), interpolation=cv2.INTER_AREA)
-        thumbnail = cv2.resize(small, (32, 32), interpolation=cv2.INTER_AREA).astype(np.float32)
-        strongest = np.maximum.reduce(cv2.split(small))  # not grey, by which a blue-lit room is dark
-        rows, columns = _without_overlays(small, strongest)
+        # The second step averages 2 x 2 blocks, which removes most sensor noise.
+        small = squash(squash(rgb, 256), 128).transpose(2, 0, 1).copy()  # [3, 128, 128]
+        strongest = small.max(axis=0)  # not grey, by which a blue-lit room is dark
+        rows, columns, contrast = _without_overlays(small, strongest)
         brightness = np.searchsorted(
             np.bincount(strongest[rows].ravel()).cumsum(), 0.98 * strongest[rows].size
         )
-        view = small[rows, columns]
-        contrast = _contrast(view)
-        grey = cv2.cvtColor(view, cv2.COLOR_RGB2GRAY).astype(np.float32)
-        return cls(thumbnail, float(brightness), contrast, _sharpness(grey, contrast))
+        view = small[:, rows, columns].astype(np.float32)
+        grey = np.einsum("c,cyx->yx", LUMA, view)
+        return cls(_cells(small), float(brightness), contrast, _sharpness(grey, contrast))
 
     def fault(self, previous: Fault | None = None) -> Fault | None:
         """Why the model should not be shown this frame, given the fault of the frame before."""
@@ -58,15 +57,16 @@ class Scene:
 
     def differs(self, other: "Scene") -> bool:
         moved = np.abs(self.thumbnail - other.thumbnail) > CHANGED_LEVELS
-        return bool(np.count_nonzero(moved[..., 0] | moved[..., 1] | moved[..., 2]) >= CHANGED_CELLS)
+        return bool(np.count_nonzero(moved.any(axis=0)) >= CHANGED_CELLS)
 
     def is_cut_from(self, other: "Scene") -> bool:
         """Whether this is another view altogether, rather than the same one with movement in it."""
-        return bool(cv2.matchTemplate(self.thumbnail, other.thumbnail, cv2.TM_CCOEFF_NORMED).item() < CUT)
+        a, b = (one.thumbnail - one.thumbnail.mean(axis=(1, 2), keepdims=True) for one in (self, other))
+        return bool(np.vdot(a, b) < CUT * np.linalg.norm(a) * np.linalg.norm(b))
 
 
-def _without_overlays(small: np.ndarray, strongest: np.ndarray) -> tuple[slice, slice]:
-    """The rows and columns that show only what the lens sees.
+def _without_overlays(small: np.ndarray, strongest: np.ndarray) -> tuple[slice, slice, float]:
+    """The rows and columns that show only what the lens sees, and their contrast.
 
     Black bars, clocks, names and subtitles are sharp and bright, whatever is behind them.
     """
@@ -75,14 +75,15 @@ def _without_overlays(small: np.ndarray, strongest: np.ndarray) -> tuple[slice, 
     margin = round(MARGIN * (inside.stop - inside.start))
     rows = slice(inside.start + margin, inside.stop - margin)
     columns = _between_bars(lit[rows].max(axis=0))
-    middle = small[rows, columns]
-    if _contrast(middle) < DARK:  # a skyline under an empty sky fills more of a margin than writing does
-        colour = middle.mean(axis=(0, 1))
+    middle = small[:, rows, columns]
+    contrast = _contrast(middle)
+    if contrast < DARK:  # a skyline under an empty sky fills more of a margin than writing does
+        colour = middle.mean(axis=(1, 2), keepdims=True)
         for band in (slice(inside.start, rows.start), slice(rows.stop, inside.stop)):
-            unlike = np.abs(small[band, columns] - colour).max(axis=2) > BLANK
+            unlike = np.abs(small[:, band, columns] - colour).max(axis=0) > BLANK
             if (unlike & lit[band, columns]).mean() > WRITING:
-                return inside, columns
-    return rows, columns
+                return inside, columns, _contrast(small[:, inside, columns])
+    return rows, columns, contrast
 
 
 def _between_bars(lit: np.ndarray) -> slice:
@@ -91,11 +92,17 @@ def _between_bars(lit: np.ndarray) -> slice:
     return slice(bar + 2, len(lit) - bar - 2) if 0 < bar <= WIDEST_BAR * len(lit) else slice(0, len(lit))
 
 
-def _contrast(view: np.ndarray) -> float:
-    """The widest range of one colour, over cells of 4 x 4 pixels."""
-    rows, columns = view.shape[0] // 4, view.shape[1] // 4
-    cells = cv2.resize(view[: 4 * rows, : 4 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
-    return float(np.ptp(cells.reshape(-1, 3).T.copy(), axis=1).max())
+def _cells(planes: np.ndarray) -> np.ndarray:
+    """The means of whole cells of 4 x 4 pixels: float32 `[3, rows, columns]`."""
+    rows, columns = planes.shape[1] // 4, planes.shape[2] // 4
+    strips = planes[:, : 4 * rows, : 4 * columns].reshape(3, rows, 4, -1).sum(axis=2, dtype=np.uint16)
+    means = strips.astype(np.float32).reshape(-1, 4) @ np.full(4, 1 / 16, np.float32)
+    return means.reshape(3, rows, columns)
+
+
+def _contrast(planes: np.ndarray) -> float:
+    """The widest range of one colour, over cells."""
+    return float(np.ptp(_cells(planes).reshape(3, -1), axis=1).max())
 
 
 def _sharpness(grey: np.ndarray, contrast: float) -> float:

@@ -4,12 +4,10 @@ import os
 import re
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from urllib.parse import urlsplit
 
-import cv2
-
 from runtime.camera.device import Source
-from runtime.camera.local import PiCamera, open_pipeline, webcam
 from runtime.camera.network import NO_VIDEO, open_address
 from runtime.camera.options import WatchOptions
 from runtime.errors import EdgecapError
@@ -17,24 +15,29 @@ from runtime.folders.formats import one_line
 from runtime.video import open_file
 from runtime.video.reader import NOT_A_VIDEO
 
+_LOGIN = re.compile(r"(://|:).*@", re.DOTALL)
+_SETTING = re.compile(
+    r"(\?|(?:pass\w*|pwd?|token|key|secret|auth\w*|headers)\s*=).*", re.DOTALL | re.IGNORECASE
+)
+
 
 def redact(text: str) -> str:
     """Hide whatever may be a password, also in an address that is mistyped."""
-    text = re.sub(r"(://|:).*@", r"\1***@", text, count=1)
-    return re.sub(r"(\?|(?:pass\w*|pwd?|token|key|secret|auth\w*|headers)\s*=).*", r"\1***", text, flags=re.I)
+    login, setting = _LOGIN.search(text), _SETTING.search(text)
+    if login and setting and setting.start() < login.end():  # a ? in a login, or an @ in a query
+        return text[: min(login.end(1), setting.end(1))] + "***"
+    return _SETTING.sub(r"\1***", _LOGIN.sub(r"\1***@", text, count=1))
 
 
 def find_source(spec: str | int | os.PathLike[str], options: WatchOptions) -> Source:
     text = os.fspath(spec) if isinstance(spec, os.PathLike) else str(spec)
     name = one_line(redact(text))
-    if name != text or "OPENCV_LOG_LEVEL" not in os.environ:  # OpenCV prints the pipelines that it fails on
-        getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # the function moved between its versions
-    if re.fullmatch(r"[0-9]{1,3}", text) and not isinstance(spec, os.PathLike):
-        return webcam(int(text))
-    if text.startswith(("/dev/video", "/dev/v4l/")):
-        return webcam(text)
+    numbered = re.fullmatch(r"[0-9]{1,3}", text) and not isinstance(spec, os.PathLike)
+    if numbered or text.startswith(("/dev/video", "/dev/v4l/")):
+        return _local().webcam(int(text) if numbered else text)
     if match := re.fullmatch(r"picamera2?(?::([0-9]))?", text):
-        return Source(text, partial(PiCamera, int(match[1] or 0), options.timeout), "check its ribbon cable")
+        camera = partial(_local().PiCamera, int(match[1] or 0), options.timeout)
+        return Source(text, camera, "check its ribbon cable")
     if os.path.isfile(text):
         return Source(one_line(text), lambda _: open_file(text), NOT_A_VIDEO, Path(text))
     if re.match(r"[a-zA-Z][\w+]+://", text):
@@ -47,8 +50,24 @@ def find_source(spec: str | int | os.PathLike[str], options: WatchOptions) -> So
             ) from None
         return Source(name, partial(open_address, text, name, options.timeout, options.every), NO_VIDEO)
     if re.search(r"\s!\s", text):
-        return Source(name, partial(open_pipeline, text), "try the pipeline with gst-launch-1.0")
+        pipeline = partial(_local(secret=name != text).open_pipeline, text)
+        return Source(name, pipeline, "try the pipeline with gst-launch-1.0")
     raise EdgecapError(
         f"{name}: no such video file; a source is a file, a camera number, a URL, picamera, "
         "or a GStreamer pipeline"
     )
+
+
+def _local(secret: bool = False) -> ModuleType:
+    """Imported only for this machine's own cameras, so that files and streams are read without OpenCV."""
+    try:
+        import cv2
+
+        from runtime.camera import local
+    except ImportError as error:
+        raise EdgecapError(
+            f"this machine's cameras need OpenCV, which does not load ({error}); pip install opencv-python-headless"
+        ) from error
+    if secret or "OPENCV_LOG_LEVEL" not in os.environ:  # OpenCV prints the pipelines that it fails on
+        getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # the function moved between its versions
+    return local

@@ -53,13 +53,10 @@ class Server:
         cameras = []
         self._watching: AbstractContextManager[None] = nullcontext()
         if config.cameras:
-            try:  # a server with no camera runs without OpenCV and PyAV
+            try:  # a server with no camera runs without PyAV
                 from runtime.serve.camera import Camera, watching
             except ImportError as error:
-                raise EdgecapError(
-                    f"cameras need PyAV and OpenCV ({error}); pip install av, and without a display, "
-                    "opencv-python-headless in place of opencv-python"
-                ) from error
+                raise EdgecapError(f"cameras need PyAV ({error}); pip install av") from error
             cameras = [Camera(one, captioner, self._outboxes, metrics) for one in config.cameras]
             self._watching = watching(cameras)
         self._batcher = Batcher(captioner, metrics.batches.observe)

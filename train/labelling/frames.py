@@ -36,7 +36,7 @@ def find_stills(video: str, folder: str) -> Iterator[Still]:
     last, place = None, 0
     for frame in read_frames(video, EVERY):
         pixels = frame.picture.rgb((128, 128))
-        scene = Scene.of(np.ascontiguousarray(pixels[..., ::-1]))
+        scene = Scene.of(pixels)
         if scene.contrast >= BLANK and (last is None or scene.differs(last)):
             location = os.path.join(folder, f"{stem}-{frame.index:07}.jpg")
             yield Still(video, location, frame.index, place, prepare(pixels, SIDE))

@@ -5,10 +5,17 @@ import numpy as np
 import pytest
 
 from runtime.camera.scene import Scene
+from runtime.images import resizing
 from runtime.video import read_frames
 from tests.runtime.camera.stage import board
 
 EXAMPLES = sorted((Path(__file__).parents[3] / "examples").glob("*.jpg"))
+
+
+@pytest.fixture(params=["opencv", "pillow"], autouse=True)
+def resizer(request, monkeypatch):
+    if request.param == "pillow":
+        monkeypatch.setattr(resizing, "_opencv", lambda: None)
 
 
 def noisy(frame, seed=0, sigma=3):
@@ -86,7 +93,7 @@ def test_a_skyline_under_an_empty_sky_is_usable(sky):
 
 
 def test_a_borderline_frame_keeps_the_state_before_it():
-    dusk = Scene(np.zeros((32, 32, 3), np.float32), brightness=38, contrast=38, sharpness=0.5)
+    dusk = Scene(np.zeros((3, 32, 32), np.float32), brightness=38, contrast=38, sharpness=0.5)
     assert (dusk.fault(None), dusk.fault("dark")) == (None, "dark")
 
 

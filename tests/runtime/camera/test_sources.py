@@ -1,9 +1,11 @@
 import concurrent.futures
 import errno
 import os
+import subprocess
 import sys
 import threading
 from itertools import chain, islice, pairwise, repeat
+from pathlib import Path
 from unittest import mock
 
 import cv2
@@ -165,11 +167,31 @@ def test_a_pipeline_runs_or_says_that_opencv_lacks_gstreamer():
         ("http://cam/video.cgi?user=admin&p=hunter2", "http://cam/video.cgi?***"),
         ("rtsp://cam/user=admin_password=hunter2_channel=1", "rtsp://cam/user=admin_password=***"),
         ("rtspsrc location=rtsp://cam user-pw=hunter2 ! x", "rtspsrc location=rtsp://cam user-pw=***"),
+        ("http://cam/flv?user=admin&password=my@hunter2", "http://***"),
+        ("rtsp://cam/user=admin_password=my@hunter2_channel=1", "rtsp://***"),
+        ("rtsp://admin:hunter2?x@cam/live", "rtsp://***"),
+        ("rtspsrc user-pw=hunter2 location=rtsp://me@cam ! x", "rtspsrc user-pw=***"),
+        ("rtspsrc user-pw=\nhunter2 ! x", "rtspsrc user-pw=***"),
+        ("rtsp://admin:hunter2@cam/live?key=hunter2", "rtsp://***@cam/live?***"),
         ("rtsp://cam:554/live", "rtsp://cam:554/live"),
     ],
 )
 def test_passwords_are_hidden_wherever_cameras_put_them(address, shown):
     assert sources.redact(address) == shown
+
+
+def test_a_stream_is_watched_without_opencv_and_a_webcam_asks_for_it(camera, monkeypatch):
+    code = (
+        "import sys; sys.modules['cv2'] = None; import runtime.serve.camera as served; "
+        "from types import SimpleNamespace; from runtime.result import Caption; "
+        "model = SimpleNamespace(size=224, has_attention=False, caption=lambda *_, **__: Caption('seen', 1.0)); "
+        "print(next(one.caption for one in served.Watch(sys.argv[1], model)))"
+    )
+    root = Path(__file__).parents[3]
+    assert subprocess.check_output([sys.executable, "-c", code, camera.url], cwd=root, text=True) == "seen\n"
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    with pytest.raises(EdgecapError, match="need OpenCV"):
+        first(0)
 
 
 def test_a_password_that_breaks_the_address_is_sent_nowhere(monkeypatch):
