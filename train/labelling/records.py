@@ -1,6 +1,7 @@
 """The labels file: JSON lines that grow a batch at a time, and are otherwise only replaced whole."""
 
 import json
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ Record = dict[str, Any]  # not a dataclass, so that the keys that a user adds ar
 
 SUFFIXES = (".jsonl", ".ndjson")
 _OPENING = b'{"path": "'
+
+log = logging.getLogger("edgecap")
 
 
 class LabelsFile:
@@ -66,7 +69,7 @@ class LabelsFile:
             return location
 
     def follow(self, digests: Mapping[str, str]) -> None:
-        """Given photos' digests by location, move the records of those renamed, and forget those replaced."""
+        """Given photos' digests by location, move the records of those renamed, and set aside those replaced."""
         stale = [
             location
             for location, record in self.records.items()
@@ -74,23 +77,28 @@ class LabelsFile:
         ]
         lost = [each for each in self.records if each not in digests and not os.path.exists(each)]
         homeless = {self.records[each].get("sha256"): (each, self.records[each]) for each in [*lost, *stale]}
-        for location in stale:
-            del self.records[location]
+        replaced = {location: self.records.pop(location) for location in stale}
+        further = [record for record in self._others if self._location(record) in replaced]
+        self._others = [record for record in self._others if self._location(record) not in replaced]
         moved = False
         for location, digest in digests.items():
             if location not in self.records and digest in homeless:
                 former, record = homeless.pop(digest)
                 if self.records.get(former) is record:
                     del self.records[former]
+                replaced.pop(former, None)
                 self.records[location], moved = record | {"path": self.spell(location)}, True
+        if aside := [*replaced.values(), *further]:
+            # Their captions may be a person's, and the photo only tagged or turned.
+            _append(kept := self.path.with_name(f"{self.path.name}.replaced"), aside)
+            log.warning(
+                "Some photos have changed, so %d of the file's lines have moved to %s", len(aside), kept
+            )
         if stale or moved:
             self.save()
 
     def append(self, records: Sequence[Record]) -> None:
-        with self.path.open("ab") as file:
-            file.write(_lines(records))
-            file.flush()
-            os.fsync(file.fileno())
+        _append(self.path, records)
         self.records.update((self._location(record), record) for record in records)
 
     def save(self) -> None:
@@ -98,6 +106,13 @@ class LabelsFile:
         others = [record for record in self._others if self._location(record) in self.records]
         with writing(self.path) as temporary:
             temporary.write_bytes(_lines([*self.records.values(), *others]))
+
+
+def _append(path: Path, records: Iterable[Record]) -> None:
+    with path.open("ab") as file:
+        file.write(_lines(records))
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _lines(records: Iterable[Record]) -> bytes:

@@ -129,6 +129,17 @@ def test_renamed_and_copied_photos_are_not_asked_again_but_replaced_ones_are(run
     assert len(server.requests) == 7 and len(records()) == 6
 
 
+def test_a_correction_outlives_a_change_to_its_photo(run, photos, out, records):
+    run(photos)
+    corrected = out.read_text().replace("A wall of shade 4.", "Our shed.")
+    out.write_text(corrected + corrected.splitlines()[4].replace("Our shed.", "Our old shed.") + "\n")
+    Image.new("RGB", (8, 8), (90,) * 3).save(photos / "4.png")
+    assert "labels.jsonl.replaced" in run(photos).stderr
+    kept = out.with_name("labels.jsonl.replaced").read_text().splitlines()
+    assert [json.loads(line)["captions"] for line in kept] == [["Our shed."], ["Our old shed."]]
+    assert captions(records)["4.png"] == ["A wall of shade 9."] and len(records()) == 6
+
+
 @pytest.mark.parametrize("options", [[], ["--limit", 100]])
 def test_unreadable_photos_are_listed_and_the_others_labelled(run, photos, records, options):
     (photos / "bad.jpg").write_text("no photo")
