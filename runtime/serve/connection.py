@@ -21,10 +21,15 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
-        if self._head_timer and not self.transport.is_closing():
+        if self.transport.is_closing():
+            return
+        if self._head_timer:
             self._head_bytes += len(data)
             if self._head_bytes > limits.MAX_HEAD:
                 self.send_400_response(f"the headers are above the limit of {limits.MAX_HEAD:,} bytes")
+        elif self.cycle and self.cycle.response_complete:
+            # The rest of a refused body has cancelled Uvicorn's idle timer, and its client may never come back.
+            self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.transport.close)
 
     def on_message_begin(self) -> None:
         super().on_message_begin()

@@ -3,12 +3,13 @@ import socket
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from PIL import Image
 
-from runtime.serve import limits
-from tests.runtime.serve.stage import inline, png, wait_until
+from runtime.serve import limits, server
+from tests.runtime.serve.stage import Client, inline, png, wait_until
 
 RED = {"caption": "a red board", "confidence": 0.9, "unsure": False}
 
@@ -98,11 +99,23 @@ def test_a_client_that_stalls_or_leaves_gives_up_its_place(serve, monkeypatch):
     with connect(client, head(100) + b"half"):
         wait_until(lambda: client.metric("edgecap_queued_images") == 1)
     wait_until(lambda: client.metric("edgecap_queued_images") == 0)
-    monkeypatch.setattr(limits, "PATIENCE", 0.5)
-    assert status(connect(client, head(100) + b"half")) == 408
+    slow = connect(client)
+    Client(client.url).get("/health")  # by now `slow` has been accepted, with the usual time for its headers
+    monkeypatch.setattr(limits, "PATIENCE", 0.2)
+    slow.sendall(head(100) + b"half")
+    assert status(slow) == 408
     for sent in (b"", b"GET / HT"):
-        with connect(client, sent) as silent:
+        with suppress(ConnectionError), connect(client, sent) as silent:
             assert silent.recv(1) == b""
+
+
+def test_a_refused_client_that_sends_on_and_then_falls_silent_is_disconnected(serve, monkeypatch):
+    monkeypatch.setattr(server, "KEEP_ALIVE", 0.5)
+    with suppress(ConnectionError), connect(serve(token="key"), head(100)) as refused:
+        assert b" 401 " in refused.recv(4096)
+        refused.sendall(b"half")
+        while refused.recv(4096):  # a timeout fails the test
+            pass
 
 
 def test_waiting_requests_share_a_batch_and_each_gets_its_own_reply(serve, stub):
