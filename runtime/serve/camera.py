@@ -9,9 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime
-from math import ceil
-
-from PIL import Image
 
 from runtime.camera.observation import NO_SIGNAL, Observation
 from runtime.camera.sources import redact
@@ -21,6 +18,7 @@ from runtime.errors import EdgecapError
 from runtime.serve.config import CameraConfig
 from runtime.serve.events import Event, Outbox
 from runtime.serve.metrics import Metrics
+from runtime.video.picture import shown
 
 log = logging.getLogger("edgecap")
 
@@ -60,10 +58,7 @@ class Camera:
         """The last frame looked at. It is encoded only if someone asks, and then once."""
         number, seen = self._pictures, self._seen
         if seen and number != self._encoded[0]:
-            (width, height), file = seen.picture.size, io.BytesIO()
-            scale = min(PICTURE_SIDE / max(width, height), 1)
-            pixels = seen.picture.rgb((ceil(width * scale), ceil(height * scale)))
-            Image.fromarray(pixels).save(file, "JPEG", quality=80)
+            shown(seen.picture, PICTURE_SIDE).save(file := io.BytesIO(), "JPEG", quality=80)
             self._encoded = number, file.getvalue()
         return self._encoded[1]
 

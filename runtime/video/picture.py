@@ -155,6 +155,13 @@ class ArrayPicture:
         return self._bgr
 
 
+def shown(picture: Picture | ArrayPicture, longest: int) -> Image.Image:
+    """The picture in the shape that a player gives it, with no side above `longest` pixels."""
+    width, height = picture.size[0] * picture.pixel_aspect, picture.size[1]
+    scale = min(1.0, longest / max(width, height))
+    return Image.fromarray(picture.rgb((max(1, round(width * scale)), max(1, round(height * scale)))))
+
+
 def _squashed(frame: av.VideoFrame, side: int) -> av.VideoFrame:
     """A model's input is resized as a photo is, plane by plane, which is also faster than FFmpeg's scaler."""
     planes = []

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from runtime.camera.scene import BLANK, Scene
 from runtime.files import replacing, sha256
 from runtime.images import prepare
-from runtime.video import Frame, read_frames
+from runtime.video import read_frames
+from runtime.video.picture import shown
 from train.labelling.variety import SIDE
 
 EVERY = 1 / 8  # seconds
@@ -50,11 +50,4 @@ def save_stills(video: str, stills: Sequence[Still]) -> None:
         while wanted and (frame := next(frames, None)):
             if path := wanted.pop(frame.index, None):
                 with replacing(path) as temporary:
-                    _image(frame).save(temporary, "JPEG", quality=92)
-
-
-def _image(frame: Frame) -> Image.Image:
-    picture = frame.picture
-    width, height = picture.size[0] * picture.pixel_aspect, picture.size[1]
-    scale = min(1.0, LONGEST_SIDE / max(width, height))
-    return Image.fromarray(picture.rgb((max(1, round(width * scale)), max(1, round(height * scale)))))
+                    shown(frame.picture, LONGEST_SIDE).save(temporary, "JPEG", quality=92)

@@ -31,7 +31,7 @@ def until(steps, caption):
 
 
 def test_an_http_stream_that_stalls_dies_and_returns_is_followed(camera, caplog):
-    steps = Watch(camera.url, ColourCaptioner(), WatchOptions(timeout=1.5)).steps()
+    steps = Watch(camera.url, ColourCaptioner(), WatchOptions(timeout=1.5, wait=True)).steps()
     red = until(steps, "a red board")
     camera.stalled = True
     until(steps, None)
@@ -51,12 +51,11 @@ def test_an_http_stream_that_stalls_dies_and_returns_is_followed(camera, caplog)
 
 
 def test_an_outage_is_one_lost_record(camera, launch):
-    process = launch(camera.url, "--headless", "--format", "jsonl", "--every", 600)
+    process = launch(camera.url, "--headless", "--format", "jsonl", "--every", 600, "--timeout", 60)
     records = [json.loads(process.stdout.readline())]
     camera.die()
     records.append(json.loads(process.stdout.readline()))
-    while "refused" not in process.stderr.readline():
-        pass
+    assert any("refused" in line for line in process.stderr)
     camera.start()
     records.append(json.loads(process.stdout.readline()))
     assert [
@@ -117,7 +116,7 @@ def test_the_password_is_in_no_output_even_with_debugging_on(camera, launch, pas
     camera.login = b"admin:hunter2"
     debugging = {"OPENCV_FFMPEG_LOGLEVEL": "56", "OPENCV_LOG_LEVEL": "DEBUG", "OPENCV_VIDEOIO_DEBUG": "1"}
     url = camera.url.replace("//", f"//admin:{password}@")
-    process = launch(url, "--headless", "--format", "jsonl", "--frames", 2, **debugging)
+    process = launch(url, "--headless", "--format", "jsonl", "--frames", 2, "--timeout", 60, **debugging)
     out, err = process.communicate(timeout=60)
     assert process.returncode == code
     assert "hunter" not in out + err
@@ -150,10 +149,11 @@ def rtsp():
 
 def test_an_rtsp_stream_that_stalls_dies_and_returns_is_followed(rtsp, caplog, capfd):
     server, port = rtsp(0, "0xffff0000")
+    patient = WatchOptions(timeout=60)
     with pytest.raises(EdgecapError, match=r"rtsp://\*\*\*@127.*401 Unauthorized"):
-        next(iter(Watch(f"rtsp://admin:hunter3@127.0.0.1:{port}/video", ColourCaptioner())))
+        next(iter(Watch(f"rtsp://admin:hunter3@127.0.0.1:{port}/video", ColourCaptioner(), patient)))
     with pytest.raises(EdgecapError, match="404 Not Found"):
-        next(iter(Watch(f"rtsp://admin:hunter2@127.0.0.1:{port}/nothing", ColourCaptioner())))
+        next(iter(Watch(f"rtsp://admin:hunter2@127.0.0.1:{port}/nothing", ColourCaptioner(), patient)))
     url = f"rtsp://admin:hunter2@127.0.0.1:{port}/video"
     steps = Watch(url, ColourCaptioner(), WatchOptions(timeout=1.5, wait=True)).steps()
     until(steps, "a red board")

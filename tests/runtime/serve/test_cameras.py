@@ -1,6 +1,7 @@
 import io
 import logging
 from contextlib import closing
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from runtime.serve import events
 from tests.runtime.camera.stage import board, write_video
 from tests.runtime.serve.receivers import Hook, free_port
 from tests.runtime.serve.stage import png, show, wait_until
+from tests.runtime.video.clips import write_clip
 
 
 def test_each_change_and_outage_is_one_event(serve, camera, door, hook):
@@ -19,7 +21,7 @@ def test_each_change_and_outage_is_one_event(serve, camera, door, hook):
     show(camera, client, "red", "blue")
     camera.die()
     client.wait_for("no signal")
-    assert client.metric("edgecap_camera_up", camera="front_door") == 0
+    wait_until(lambda: client.metric("edgecap_camera_up", camera="front_door") == 0)
     camera.start()
     client.wait_for("a blue board")
     wait_until(lambda: hook.events == client.events())
@@ -41,6 +43,16 @@ def test_the_picture_is_the_latest_in_its_true_colours(serve, camera, door):
     assert client.get("/cameras/other.jpg").status == 404
 
 
+def test_an_anamorphic_picture_has_its_true_shape(serve, tmp_path):
+    def widen(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+
+    clip = write_clip(tmp_path / "wide.mp4", [board("red")], adjust=widen)
+    client = serve(f"[[camera]]\nname = 'Wide'\nsource = '{clip}'")
+    client.wait_for("no signal")
+    assert Image.open(io.BytesIO(client.get("/cameras/wide.jpg").data)).size == (640, 240)
+
+
 def test_dead_cameras_and_receivers_hold_up_nothing_and_leak_no_secret(
     serve, camera, door, hook, caplog, monkeypatch
 ):
@@ -56,10 +68,11 @@ def test_dead_cameras_and_receivers_hold_up_nothing_and_leak_no_secret(
     show(camera, client, "red", "green", "red")
     assert client.post("/caption", png("red")).status == 200 and not hook.events
     assert client.get("/cameras/shed.jpg").status == 404 and "refused" in client.events(1)[0]["cause"]
-    assert client.metric("edgecap_waiting_events", receiver="mqtt") == 4
+    wait_until(lambda: client.metric("edgecap_waiting_events", receiver="mqtt") == 4)
     hook.free.set()
     wait_until(lambda: len(hook.events) == 4 and "mqtt: cannot connect" in caplog.text)
     assert "Shed: " in caplog.text and "hunter2" not in caplog.text + client.get("/cameras").data.decode()
+    client.stop()  # while FLUSH is still 0
 
 
 def test_a_webhook_that_was_down_or_failing_gets_every_event_in_order(serve, camera, door, caplog):
