@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-import numpy as np
 import torch
 
 from runtime.options import DEFAULT_BEAM, DIRECTIONS
@@ -62,10 +61,8 @@ def evaluate_checkpoint(
             row = scorer.row(split.references, texts, beam, name if two_way else None, unsure)
             row = replace(row, cut_off=fmean(one.cut_off for one in captions), confidence=tuple(confidence))
             if finished and row.scores and len(captions) > 1:
-                fair = np.array(
-                    [names_subject(t, e.captions) for t, e in zip(texts, split.examples, strict=True)]
-                )
-                row = replace(row, calibration=calibration_of(confidence, row.scores.image_cider, fair))
+                named = _subjects_named(split, texts)
+                row = replace(row, calibration=calibration_of(confidence, row.scores.image_cider, named))
             rows[name].append(replace(row, rare_deleted=common.score(texts) if common else None))
     return scorer.finish(checkpoint.name, [row for table in rows.values() for row in table])
 
@@ -98,6 +95,13 @@ def _every_direction(split: ScoredSplit, beam: int) -> list[list[Caption]]:
         for decoders, found in zip(chosen, captions, strict=True):
             found += reference.phrasing.captions(([image[i] for i in decoders] for image in traces), priors)
     return captions
+
+
+def _subjects_named(split: ScoredSplit, captions: Sequence[str]) -> list[bool] | None:
+    """None for a model whose confidence is not about the subject."""
+    if split.model.config.unsure_below is None:
+        return None
+    return [names_subject(text, one.captions) for text, one in zip(captions, split.examples, strict=True)]
 
 
 def _without_rare_words(split: ScoredSplit) -> References:

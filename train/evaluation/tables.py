@@ -9,6 +9,7 @@ LABELS = {
     **{name: f"BLEU-{name[-1]}" for name in BLEUS},
     **{"rouge_l": "ROUGE-L", "cider": "CIDEr", "meteor": "METEOR", "spice": "SPICE"},
 }
+FAIR = {"subject": "Fair (subject named)", "cider": "Fair (CIDEr 50 or more)"}
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,6 @@ def _confidence(row: Row) -> dict[str, str]:
         "CIDEr, surer half": f"{100 * found.cider_more_confident:.1f}",
         "CIDEr, other half": f"{100 * found.cider_less_confident:.1f}",
         "Mean confidence": f"{found.mean:.1%}",
-        "Fair captions": f"{found.fair:.1%}",
+        FAIR[found.fair_by]: f"{found.fair:.1%}",
         "Calibration error": f"{found.error:.1%}",
     }

@@ -7,8 +7,8 @@ from train.evaluation.diagnostics import calibration_of
 
 
 def test_errors_of_opposite_sign_do_not_cancel():
-    found = calibration_of([0.9, 0.2, 0.8, 0.1], np.array([1.0, 0.5, 0.4, 0.0]), np.array([1, 1, 0, 0]))
-    assert astuple(found) == pytest.approx((0.7, 0.25, 0.5, 0.5, (0.1 + 0.8 + 0.8 + 0.1) / 4))
+    found = calibration_of([0.9, 0.2, 0.8, 0.1], np.array([1.0, 0.5, 0.4, 0.0]), [True, True, False, False])
+    assert astuple(found) == pytest.approx((0.7, 0.25, 0.5, 0.5, (0.1 + 0.8 + 0.8 + 0.1) / 4, "subject"))
 
 
 def test_confidence_that_comes_true_has_no_error():

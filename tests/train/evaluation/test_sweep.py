@@ -35,6 +35,16 @@ def test_the_validation_scores_of_training_are_reproduced_exactly(dataset, check
     assert not any("was trained on" in warning for warning in found.warnings)
 
 
+@pytest.mark.parametrize(("threshold", "fair_by"), [(0.5, "subject"), (None, "cider")])
+def test_confidence_is_judged_by_what_it_was_fitted_to(dataset, checkpoint, monkeypatch, threshold, fair_by):
+    monkeypatch.setattr("train.evaluation.sweep.names_subject", lambda *_: False)
+    checkpoint.model.config = replace(checkpoint.model.config, unsure_below=threshold)
+    row = evaluate_checkpoint(dataset, checkpoint, scoring=Scoring("val")).rows[0]
+    shares = {"subject": 0, "cider": (row.scores.image_cider >= 0.5).mean()}
+    assert shares["cider"] > 0
+    assert (row.calibration.fair_by, row.calibration.fair) == (fair_by, shares[fair_by])
+
+
 def test_all_directions_come_from_one_search_and_equal_separate_ones(dataset, encoder, tmp_path, monkeypatch):
     checkpoint, scoring = untrained(tmp_path, "bilstm", encoder), Scoring("train", limit=16)
     directions = ("combined", "forward", "backward")
