@@ -1,6 +1,7 @@
 """Telling which files hold captions, and in which format."""
 
 import re
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +26,7 @@ OTHER_NAME = re.compile(
     r"|(instances|person_keypoints|stuff|panoptic|image_info)_(train|val|test|unlabeled)",
     re.IGNORECASE,
 )
+BOX = re.compile(rb"\s*\d+(?:[ \t]+-?\d[\d.e+-]*){4,}\s*")  # YOLO's: a class, then a box or an outline
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,17 @@ def discover(source: Path, images: Path | None) -> Contents:
                 annotations.append(found)
             else:
                 orphans.append(path)
+    if boxes := dict.fromkeys(filter(_holds_boxes, sidecars)):
+        unread += (f"{path} holds a detector's boxes, not captions" for path in boxes)
+        # A photo with no object has an empty file, and `classes.txt` is an orphan.
+        sidecars, orphans = [path for path in sidecars if path not in boxes and path.stat().st_size], []
     texts = (*sidecars, *orphans) if sidecars else ()
     return Contents(tuple(annotations), tuple(split_lists), texts, tuple(unread), misread, bool(photos))
+
+
+def _holds_boxes(sidecar: Path) -> bool:
+    with sidecar.open("rb") as file:
+        return bool(BOX.fullmatch(file.readline(200).removeprefix(BOM_UTF8).rstrip(b"-")))
 
 
 def _is_split_list(path: Path) -> bool:

@@ -79,3 +79,17 @@ def test_a_folder_of_bare_photos_is_told_from_one_with_unreadable_captions(tmp_p
     with pytest.raises(EdgecapError, match="no known header") as raised:
         load_dataset(tmp_path)
     assert not isinstance(raised.value, NoCaptions)
+
+
+def test_a_detectors_boxes_beside_the_photos_are_not_captions(labels, caplog):
+    trip = labels.parent / "trip"
+    write(trip / "a.txt", "0 0.5 0.5 0.25 1e-2\r\n12 0.1 0.2 0.1 0.1\r\n")
+    write(trip / "b.txt", "3" + " 0.123456" * 90)
+    write(trip / "c.txt", "")
+    write(trip / "classes.txt", "dog\ncat\n")
+    assert captions_of(load_dataset(labels.parent)) == EXPECTED
+    assert "a.txt holds a detector's boxes" in caplog.text
+    with pytest.raises(NoCaptions):
+        load_dataset(trip)
+    write(trip / "c.txt", "2 dogs")
+    assert captions_of(load_dataset(trip)) == {"c.jpg": ["2 dogs"]}
