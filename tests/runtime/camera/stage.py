@@ -43,7 +43,7 @@ def live(time, caption="a board", bgr=None, state="ok", clock=None):
     return Step(seen, sampled=True, lost=False, fps=10.0, duration=None)
 
 
-def wait_until(condition, seconds=30):
+def wait_until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"

@@ -3,7 +3,6 @@
 import base64
 import io
 import threading
-import time
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,7 +16,7 @@ from runtime.errors import ImageError
 from runtime.images import prepare
 from runtime.result import Caption
 from runtime.serve.server import Server
-from tests.runtime.camera.stage import board
+from tests.runtime.camera.stage import board, wait_until
 
 COLOURS = ("red", "green", "blue")
 
@@ -30,14 +29,6 @@ def png(colour):
 
 def inline(image):
     return base64.b64encode(image).decode()
-
-
-def wait_until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return result
 
 
 class StubCaptioner:
