@@ -1,7 +1,6 @@
 """Telling which files hold captions, and in which format."""
 
 import re
-from codecs import BOM_UTF8
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +25,7 @@ OTHER_NAME = re.compile(
     r"|(instances|person_keypoints|stuff|panoptic|image_info)_(train|val|test|unlabeled)",
     re.IGNORECASE,
 )
-BOX = re.compile(rb"\s*\d+(?:[ \t]+-?\d[\d.e+-]*){4,}\s*")  # YOLO's: a class, then a box or an outline
+BOX = re.compile(r"\s*\d+(?:[ \t]+-?\d[\d.e+-]*){4,}\s*")  # YOLO's: a class, then a box or an outline
 
 
 @dataclass(frozen=True)
@@ -111,8 +110,8 @@ def discover(source: Path, images: Path | None) -> Contents:
 
 
 def _holds_boxes(sidecar: Path) -> bool:
-    with sidecar.open("rb") as file:
-        return bool(BOX.fullmatch(file.readline(200).removeprefix(BOM_UTF8).rstrip(b"-")))
+    with sidecar.open(encoding="utf-8-sig", errors="replace") as file:
+        return bool(BOX.fullmatch(file.readline(200).rstrip("-")))
 
 
 def _is_split_list(path: Path) -> bool:

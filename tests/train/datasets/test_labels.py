@@ -83,7 +83,7 @@ def test_a_folder_of_bare_photos_is_told_from_one_with_unreadable_captions(tmp_p
 
 def test_a_detectors_boxes_beside_the_photos_are_not_captions(labels, caplog):
     trip = labels.parent / "trip"
-    write(trip / "a.txt", "0 0.5 0.5 0.25 1e-2\r\n12 0.1 0.2 0.1 0.1\r\n")
+    write(trip / "a.txt", "\ufeff0 0.5 0.5 0.25 1e-2\r12 0.1 0.2 0.1 0.1\r\n")
     write(trip / "b.txt", "3" + " 0.123456" * 90)
     write(trip / "c.txt", "")
     write(trip / "classes.txt", "dog\ncat\n")
