@@ -79,8 +79,8 @@ class StageRun:
             objective = WordLoss(stage.label_smoothing, Distillation(model, material.teacher, teacher))
         else:
             objective = WordLoss(stage.label_smoothing)
-        if material.source:
-            objective = Rehearsal(objective, model, material.source)
+        if material.source and cached:
+            objective = Rehearsal(objective, model, material.source, cached[0])
         self.trainer = Trainer(model, objective, stage, material.settled_words)
 
     def batches(self, number: int) -> list[Rows]:
