@@ -17,6 +17,7 @@ from train.models.reference import ReferenceCaptioner
 FORMAT_1 = Path(__file__).parent / "format1"
 # It has a shortlist, which leaves out "yellow", and `captions.json`: that release's captions and confidences.
 RELEASE_020 = Path(__file__).parent / "release-0.2.0"
+FORMAT_2 = Path(__file__).parent / "format2"  # stored in 8 bits, with a rehearsal set
 IMAGES, TRUTHS = zip(*map(picture, range(1000, 1008)), strict=True)
 
 
@@ -29,6 +30,15 @@ def test_a_checkpoint_of_format_1_captions_and_exports(shapes, tmp_path):
     assert said(ReferenceCaptioner(checkpoint.model)) == TRUTHS
     bundle = export_bundle(checkpoint, tmp_path / "out", load_dataset(shapes), ["int8"])
     assert said(Captioner(bundle.path, "cpu", "int8")) == TRUTHS
+
+
+def test_a_checkpoint_of_format_2_keeps_its_endings_photos_and_rehearsal_set():
+    checkpoint = load_checkpoint(FORMAT_2)
+    model, reference = checkpoint.model, ReferenceCaptioner(checkpoint.model)
+    assert said(reference) == TRUTHS and model.config.unsure_below == 0.5
+    assert {model.vocabulary.words[token] for token in model.vocabulary.dangling} == {"a", "in", "the"}
+    rehearsed = reference.caption_features(model.rehearsal.decode(model.rehearsal.codes))
+    assert len(rehearsed) == len(checkpoint.photos) > 50 and {c.text for c in rehearsed} == set(TRUTHS)
 
 
 def test_a_bundle_of_format_1_captions_and_passes_its_check():

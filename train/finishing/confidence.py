@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from runtime.beams import evidence, winner
-from runtime.result import Caption
+from runtime.result import UNSURE_BELOW, Caption
 from train.evaluation.scoring import ScoredSplit
 from train.finishing.non_photos import non_photos
 from train.inputs.features import Features
@@ -19,7 +19,6 @@ from train.models.model import PROTOTYPES, Model
 from train.models.reference import ReferenceCaptioner
 
 ENOUGH = 100  # validation images; on fewer, CIDEr is mostly noise, and on one it is always zero
-UNSURE_BELOW = 0.5
 RIDGE = 2000.0  # on the weights of the image's direction, each of unit variance
 
 

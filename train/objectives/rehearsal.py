@@ -19,7 +19,7 @@ MOST_LEFT_OUT = 0.25  # of the old photos
 
 
 class Rehearsal(nn.Module):
-    """Adds to `objective`. `source` is the model that was started from, and has a rehearsal set; `new` is the new photos."""
+    """Adds to `objective`. `source` was started from, and has a rehearsal set; `new` is the new photos."""
 
     def __init__(self, objective: nn.Module, model: Model, source: Model, new: Features) -> None:
         super().__init__()
