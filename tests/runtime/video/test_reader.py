@@ -27,7 +27,7 @@ def steady(count):
         ("a.avi", "mjpeg"),
         ("a.mov", "png"),
         ("a.webm", "libvpx-vp9"),
-        ("a.mp4", "libsvtav1"),
+        # AV1 is read from a real clip below: as root, its encoder gives the whole process real-time priority.
     ],
 )
 def test_every_frame_comes_with_its_time_from_the_start_of_the_clip(tmp_path, name, codec):
