@@ -19,7 +19,7 @@ from runtime.cli import command
 from runtime.images import prepare
 from runtime.result import Caption
 from runtime.video import read_frames
-from train.datasets import Example, load_dataset
+from train.datasets import Example, load_for_scoring
 from train.evaluation import score_subjects
 from train.evaluation.subjects import mentions
 from train.metrics import is_ill_formed, score
@@ -96,7 +96,7 @@ def main(
 ) -> None:
     captioner = Captioner(model)
     for path in data:
-        dataset = load_dataset(path)
+        dataset = load_for_scoring(path)
         examples = dataset.split(dataset.scoring_split)
         captions = list(captioner.caption_many(example.path for example in examples))
         texts, unsure = [c.text for c in captions], [c.unsure for c in captions]

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -131,7 +132,15 @@ class _Draft:
         entry = Precision(TOLERANCE[precision], True, None, "float16" if precision == "fp16" else "float32")
         try:
             error = self._prove(precision, entry, self.converter.files(precision))
-            self.manifest.precisions[precision] = self._judged(precision, entry, error)
+            judged = self._judged(precision, entry, error)
+            if precision == "int8" and not judged.default and self.validation and self.converter.calibration:
+                log.info("Trying int8 again, with the last quarter of the convolutions in floats")
+                self.converter.quarters = 3
+                shutil.rmtree(self.folder / precision)
+                judged = self._judged(
+                    precision, entry, self._prove(precision, entry, self.converter.files(precision))
+                )
+            self.manifest.precisions[precision] = judged
         except (EdgecapError, *ORT_ERRORS) as failure:
             if required:
                 message = f"{precision} does not agree with PyTorch, so nothing was written: {failure}"

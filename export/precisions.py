@@ -1,7 +1,7 @@
 """A checkpoint's graphs in each precision. Each is traced only when a precision needs it."""
 
 import logging
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Converter:
         self.transformer = is_transformer(self.model)
         # A transformer's blocks need no calibration, and beside them the rest takes no time.
         self.calibration = None if self.transformer else dataset
+        self.quarters = 4  # of the encoder's convolutions that int8 may take
 
     @cached_property
     def _whole(self) -> Traced:
@@ -67,8 +68,9 @@ class Converter:
                 # The probes are photos of other things, and the engine must be able to follow their captions.
                 probed = said(model, [ReferenceCaptioner(model).encode(self.probes)])
                 graphs = graphs | shortlisted_steps(model, sorted(set(words).union(*probed)), feeds)
+        encoder = partial(int8_encoder, quarters=self.quarters)
         graphs = {
-            name: (int8_encoder if name == ENCODER else int8_step)(graph, feeds.get(name, []))
+            name: (encoder if name == ENCODER else int8_step)(graph, feeds.get(name, []))
             for name, graph in graphs.items()
         }
         if self.transformer:

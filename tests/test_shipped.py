@@ -1,4 +1,4 @@
-"""The shipped models."""
+"""The shipped models. Each gate is a few points under what the model measures, so that losing more fails."""
 
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from runtime.bundle import Bundle
 from runtime.check import check
 from runtime.locate import SHIPPED_BUNDLES, SHIPPED_CHECKPOINTS
 from train.checkpoint import load_checkpoint, read_tensors
-from train.datasets import load_dataset
-from train.metrics import score
+from train.datasets import load_dataset, load_for_scoring
+from train.evaluation import score_subjects
+from train.metrics import is_ill_formed, score
 from train.models.reference import ReferenceCaptioner
 
 EXAMPLES = sorted((Path(__file__).parent.parent / "examples").glob("*.jpg"))
@@ -23,23 +24,25 @@ def edge():
     return Captioner(SHIPPED_BUNDLES / "edge", "cpu")
 
 
-def test_the_shipped_files_stay_within_their_budget():
-    files = [
-        path
-        for folder in (SHIPPED_BUNDLES, SHIPPED_CHECKPOINTS)
-        for path in folder.rglob("*")
-        if path.is_file()
+def captioned(captioner, examples):
+    captions = list(captioner.caption_many(example.path for example in examples))
+    return captions, [caption.text for caption in captions]
+
+
+def recorded_cider(name):
+    return read_tensors(SHIPPED_CHECKPOINTS / name / "model.safetensors")[1]["training"]["validation"][
+        "cider"
     ]
-    sizes = {path: path.stat().st_size for path in files}
+
+
+def test_the_shipped_files_stay_within_their_budget():
+    files = [path for folder in (SHIPPED_BUNDLES, SHIPPED_CHECKPOINTS) for path in folder.rglob("*")]
+    sizes = {path: path.stat().st_size for path in files if path.is_file()}
     assert max(sizes.values()) <= 40e6 and sum(sizes.values()) <= 70e6
-    assert (
-        sum(
-            size
-            for path, size in sizes.items()
-            if SHIPPED_BUNDLES in path.parents and "fp16" not in path.parts
-        )
-        <= 8e6
-    )
+    int8 = [
+        size for path, size in sizes.items() if SHIPPED_BUNDLES in path.parents and "fp16" not in path.parts
+    ]
+    assert sum(int8) <= 8e6
 
 
 def test_the_default_is_edge_in_int8_made_from_the_shipped_checkpoint(tmp_path, monkeypatch):
@@ -47,70 +50,70 @@ def test_the_default_is_edge_in_int8_made_from_the_shipped_checkpoint(tmp_path, 
     captioner = Captioner(backend="cpu")
     assert (captioner.bundle.name, captioner.precision) == ("edge", "int8")
     assert captioner.bundle.made_from(SHIPPED_CHECKPOINTS / "edge/model.safetensors")
-    findings = [
-        finding
-        for name in ("int8", "fp16")
-        for finding in check(Bundle.open(captioner.bundle.path), "cpu", name)
-    ]
-    assert [finding.status for finding in findings] == ["ok", "ok"]
+    bundle = Bundle.open(captioner.bundle.path)
+    assert [found.status for name in ("int8", "fp16") for found in check(bundle, "cpu", name)] == ["ok", "ok"]
 
 
 def test_the_edge_checkpoint_opens_without_the_hub_and_says_what_its_bundle_says(monkeypatch):
     monkeypatch.setattr("train.models.encoders.weights_folder", None)
     reference = ReferenceCaptioner(load_checkpoint(SHIPPED_CHECKPOINTS / "edge").model)
     engine = Captioner(SHIPPED_BUNDLES / "edge", "cpu", "fp16")
-    assert [caption.text for caption in engine.caption_many(EXAMPLES)] == [
+    assert [c.text for c in engine.caption_many(EXAMPLES)] == [
         c.text for c in reference.caption_many(EXAMPLES)
     ]
 
 
-def test_blank_and_noisy_frames_get_low_confidence(edge):
+def test_blank_and_noisy_frames_are_unsure(edge):
     random = np.random.default_rng(7)
-    frames = [
-        np.full((240, 320, 3), colour, np.uint8) for colour in (0, 128, 255, (30, 60, 200), (40, 160, 60))
-    ]
+    colours = (0, 128, 255, (30, 60, 200), (40, 160, 60))
+    frames = [np.full((240, 320, 3), colour, np.uint8) for colour in colours]
     frames += [random.integers(0, 256, (size, size, 3), np.uint8) for size in (224, 480)]
-    assert max(caption.confidence for caption in edge.caption_many(frames)) < 0.2
+    assert all(caption.unsure for caption in edge.caption_many(frames))
 
 
-@pytest.mark.parametrize("name", ["showtell", "edge-large"])
-def test_a_checkpoint_with_a_frozen_encoder_still_describes_real_photos(data, name):
-    examples = load_dataset(data / "flickr8k").val[:40]
-    captions = ReferenceCaptioner(load_checkpoint(SHIPPED_CHECKPOINTS / name).model).caption_many(
-        e.path for e in examples
-    )
-    recorded = read_tensors(SHIPPED_CHECKPOINTS / name / "model.safetensors")[1]["training"]["validation"][
-        "cider"
-    ]
-    assert (
-        score([caption.text for caption in captions], [e.captions for e in examples]).cider > 0.7 * recorded
-    )
+def test_edge_holds_its_recorded_validation_score(data, edge):
+    examples = load_dataset(data / "coco_pairs").val
+    _, texts = captioned(edge, examples)
+    scores = score(texts, [example.captions for example in examples])
+    assert scores.cider > recorded_cider("edge") - 0.03 and scores.distinct > 0.55
+    assert np.mean(list(map(is_ill_formed, texts))) <= 0.01
 
 
-def test_edge_holds_its_recorded_validation_score_and_knows_when_it_is_unsure(data, edge):
+def test_edge_names_subjects_invents_few_people_and_knows_when_it_is_unsure(data, edge):
+    examples = load_for_scoring(data / "subjects").test
+    captions, texts = captioned(edge, examples)
+    found = score_subjects(examples, texts, [caption.unsure for caption in captions])
+    assert found.subject_named > 0.78 and found.person_invented < 0.03
+    assert found.sure > 0.8 and found.sure_subject_named > 0.84
+
+
+def test_showtell_holds_its_recorded_validation_score(data):
     examples = load_dataset(data / "flickr8k").val
-    captions = list(edge.caption_many(example.path for example in examples))
-    scores = score([caption.text for caption in captions], [example.captions for example in examples])
-    recorded = read_tensors(SHIPPED_CHECKPOINTS / "edge/model.safetensors")[1]["training"]["validation"][
-        "cider"
-    ]
-    assert scores.cider > recorded - 0.02 and scores.distinct > 0.7
-    confidence = np.array([caption.confidence for caption in captions])
-    surer = confidence > np.median(confidence)
-    assert scores.image_cider[surer].mean() > 1.5 * scores.image_cider[~surer].mean()
-    unfamiliar = edge.caption_many(sorted((data / "vizwiz/val").iterdir()))
-    assert np.mean([caption.confidence for caption in unfamiliar]) < 0.6 * confidence.mean()
+    _, texts = captioned(
+        ReferenceCaptioner(load_checkpoint(SHIPPED_CHECKPOINTS / "showtell").model), examples
+    )
+    assert score(texts, [example.captions for example in examples]).cider > recorded_cider("showtell") - 0.02
+
+
+def test_edge_large_exports_itself_in_int8_and_holds_its_recorded_validation_score(
+    data, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    captioner, examples = Captioner("edge-large", "cpu"), load_dataset(data / "coco_pairs").val
+    _, texts = captioned(captioner, examples)
+    assert captioner.precision == "int8"
+    assert (
+        score(texts, [example.captions for example in examples]).cider > recorded_cider("edge-large") - 0.04
+    )
 
 
 def test_originals_are_captioned_like_their_small_copies(data, edge):
     originals = sorted((data / "flickr8k_full_size").iterdir())
-    references = {example.path.name: example for example in load_dataset(data / "flickr8k").test}
+    copies = {example.path.name: example for example in load_dataset(data / "flickr8k").test}
     assert min(Image.open(originals[0]).size) > 224
+    references = [copies[path.name].captions for path in originals]
     ciders = [
-        score(
-            [caption.text for caption in edge.caption_many(paths)],
-            [references[p.name].captions for p in paths],
-        ).cider
-        for paths in (originals, [references[path.name].path for path in originals])
+        score([caption.text for caption in edge.caption_many(paths)], references).cider
+        for paths in (originals, [copies[path.name].path for path in originals])
     ]
     assert ciders[0] > 0.85 * ciders[1]

@@ -16,8 +16,8 @@ JOINS = ("Add", "Concat")  # ONNX Runtime has each in 8 bits
 FAITHFUL = 0.95  # the least cosine between the last convolution's output and its fp32 twin
 
 
-def quantise_convolutions(exact: Graph, feeds: Sequence[Feed]) -> Graph:
-    """Quantise all of them, or else the first three quarters, half or quarter: whichever first stays faithful.
+def quantise_convolutions(exact: Graph, feeds: Sequence[Feed], most: int = 4) -> Graph:
+    """Quantise the first `most` quarters of them, or else fewer: whichever first stays faithful.
 
     Late layers are the likeliest to have a few huge activations that swamp the rest.
     """
@@ -36,7 +36,7 @@ def quantise_convolutions(exact: Graph, feeds: Sequence[Feed]) -> Graph:
     means = channel_means(
         source, {node.input[0] for node in source.nodes if node.op_type == "Conv"}, feeds[:64]
     )
-    for quarters in range(4, 0, -1):
+    for quarters in range(most, 0, -1):
         graph = source.copy()
         _Convolutions(graph, total * quarters // 4, pixels).quantise(ranges, means)
         if likeness(graph, exact, last, feeds[:16]) >= FAITHFUL:

@@ -31,14 +31,14 @@ def int8_step(source: Graph, feeds: Sequence[Feed]) -> Graph:
     return _quantise_products(source, best_ranges(source, read, feeds) if feeds else {})
 
 
-def int8_encoder(source: Graph, feeds: Sequence[Feed]) -> Graph:
+def int8_encoder(source: Graph, feeds: Sequence[Feed], quarters: int = 4) -> Graph:
     """A product over many regions gets a calibrated scale, three times as fast, if that suits images held back.
 
     One with a single row per image gains little, and the calibration images would give it too few values.
     """
     if not feeds:
         return _quantise_products(source, {})
-    graph = quantise_convolutions(source, feeds).copy()
+    graph = quantise_convolutions(source, feeds, quarters).copy()
     tall = [node for node in _products(graph) if set(source.shapes.get(node.input[0], [])[1:-1]) - {1}]
     ranges = even_products(graph, tall, feeds[: len(feeds) // 2 + 1])
     seen = defaultdict(list)

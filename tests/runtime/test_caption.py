@@ -73,7 +73,7 @@ def test_explain_draws_a_sheet_per_photo(bundle):
 def test_a_missing_model_is_one_line():
     result = caption(".", "--model", "absent")
     assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (1, "", 1)
-    assert "export" in result.stderr
+    assert "edgecap train" in result.stderr
 
 
 @pytest.mark.parametrize(

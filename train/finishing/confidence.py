@@ -19,6 +19,8 @@ from train.models.model import PROTOTYPES, Model
 from train.models.reference import ReferenceCaptioner
 
 ENOUGH = 100  # validation images; on fewer, CIDEr is mostly noise, and on one it is always zero
+SURE = 0.9  # the share of captions not marked unsure that are to be right
+THRESHOLDS = (UNSURE_BELOW, 0.55, 0.6, 0.65, 0.7)  # the lowest that gives that on validation is taken
 RIDGE = 2000.0  # on the weights of the image's direction, each of unit variance
 
 
@@ -38,8 +40,9 @@ def fit_confidence(model: Model, splits: Sequence[ScoredSplit], training: Featur
         caption = reference.phrasing.caption(image, 0.0)
         right[row] = isinstance(caption, Caption) and names_subject(caption.text, example.captions)
     searched = [evidence(best) if (best := winner(image, penalty)) else (0.0, 0.0) for image in traces]
-    _regress(model, torch.cat(pooled), torch.tensor(searched), right)
-    model.config = replace(model.config, unsure_below=UNSURE_BELOW)
+    stated = _regress(model, torch.cat(pooled), torch.tensor(searched), right)[: len(examples)]
+    enough = (level for level in THRESHOLDS if right[: len(examples)][stated >= level].mean() >= SURE)
+    model.config = replace(model.config, unsure_below=next(enough, THRESHOLDS[-1]))
 
 
 @torch.no_grad()
@@ -81,8 +84,8 @@ def _find_prototypes(model: Model, training: Features) -> None:
     confidence.prototypes.copy_(functional.normalize(centres).T / pooled.shape[1] ** 0.5)
 
 
-def _regress(model: Model, pooled: Tensor, searched: Tensor, right: Tensor) -> None:
-    """Logistic regression from the image and the search to "the caption names the subject"."""
+def _regress(model: Model, pooled: Tensor, searched: Tensor, right: Tensor) -> Tensor:
+    """Logistic regression from the image and the search to "the caption names the subject". Gives each confidence."""
     inputs = torch.cat([model.confidence.describe(pooled).cpu(), searched], 1).double()
     mean, spread = inputs.mean(0), inputs.std(0).clamp(min=1e-2)
     spread[:-3] = 1
@@ -105,3 +108,4 @@ def _regress(model: Model, pooled: Tensor, searched: Tensor, right: Tensor) -> N
     model.confidence.weight.copy_(slopes[:-2, None])
     model.confidence.evidence_weights.copy_(slopes[-2:])
     model.confidence.bias.copy_(weights.detach()[-1] - slopes @ mean)
+    return (standard @ weights.detach()).sigmoid()

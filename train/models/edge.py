@@ -63,7 +63,7 @@ class Edge(Decoder):
 
 # A general model: most of its photos have a model's captions, which teach much but are often loose. So the later
 # stages lean on people's, and the reward is for naming the right thing as much as for CIDEr.
-_GENERAL = replace(TUNED, min_count=5, dropout=0.15, feature_dropout=0.1, length_penalties=(0.0, 0.5))
+_GENERAL = replace(TUNED, min_count=5, dropout=0.15, feature_dropout=0.1)
 _BROAD = replace(WORDS, batch=64, camera=True, captions=5)
 _NAMING = replace(REWARD, naming=0.5, camera=True)
 
@@ -107,7 +107,6 @@ EDGE_LARGE = replace(
         "tuned": TUNED.staged(SELF_CRITICAL, epochs=8, learning_rate=7e-4),
         "general": replace(
             _GENERAL,
-            length_penalties=TUNED.length_penalties,
             stages=(
                 replace(_BROAD, epochs=3, views=1),
                 replace(
