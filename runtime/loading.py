@@ -111,8 +111,8 @@ def _export(checkpoint: Path, folder: Path, options: Sequence[str]) -> None:
     command = [sys.executable, "-c", _EXPORT, str(ROOT), *options, "--", str(checkpoint), str(folder)]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
     if done.returncode:
-        said = done.stdout.decode(errors="replace").strip().splitlines()
-        cause = said[-1] if said else f"its process ended with code {done.returncode}"
+        lines = done.stdout.decode(errors="replace").strip().splitlines()
+        cause = lines[-1] if lines else f"its process ended with code {done.returncode}"
         raise BundleError(f"{name} could not be exported: {cause}")
 
 

@@ -20,12 +20,12 @@ def flattener(image: Image.Image) -> Callable[[Image.Image], Image.Image]:
     A grey or CMYK profile is applied here. An RGB one is left to `from_profile`, which can follow resizing.
     """
     profile = image.info.get("icc_profile")
-    levels = _levels(image) if image.mode.startswith(("I", "F")) else None
+    bounds = _value_range(image) if image.mode.startswith(("I", "F")) else None
 
     def flatten(part: Image.Image) -> Image.Image:
-        if levels:  # Pillow's own conversion clips these at 255
-            values = (np.asarray(part, np.float32).clip(*levels) - levels[0]) * (
-                255 / (levels[1] - levels[0])
+        if bounds:  # Pillow's own conversion clips these at 255
+            values = (np.asarray(part, np.float32).clip(*bounds) - bounds[0]) * (
+                255 / (bounds[1] - bounds[0])
             )
             part = Image.fromarray(np.nan_to_num(values).round().astype(np.uint8))
         if part.has_transparency_data:
@@ -40,7 +40,7 @@ def flattener(image: Image.Image) -> Callable[[Image.Image], Image.Image]:
     return flatten
 
 
-def _levels(image: Image.Image) -> tuple[float, float]:
+def _value_range(image: Image.Image) -> tuple[float, float]:
     """Black and white in a deep grey image, whose file does not say how many of its bits are in use."""
     values = np.asarray(image.resize(_SAMPLE, Image.Resampling.NEAREST), np.float64)
     values = values[np.isfinite(values)]

@@ -58,9 +58,9 @@ def by_precedence(files: Sequence[MatchedFile]) -> list[MatchedFile]:
         names = [match.record.where for _, matches in sidecars for match in matches]
         log.warning(f"Sidecars ignored in favour of an annotation file: {len(names)}, such as {names[0]!r}")
     kept = list(written or sidecars)
-    _refuse_rivals(kept)
+    _refuse_conflicts(kept)
     corrected = _not_captioned_by(kept, corrected)
-    _refuse_rivals(corrected)
+    _refuse_conflicts(corrected)
     kept += corrected
     return kept + _not_captioned_by(kept, labels)
 
@@ -92,12 +92,12 @@ def _without_copies(files: Sequence[MatchedFile]) -> list[MatchedFile]:
     samples = [next((m.split or m.folder_split, m.path) for m in matches if m.path) for _, matches in files]
     first: dict[object, MatchedFile] = {}
     for file, (split, _), photo in zip(files, samples, digests([path for _, path in samples]), strict=True):
-        said = tuple(match.record._replace(where="") for match in file[1])
-        first.setdefault((said, split, photo.pixels), file)
+        records = tuple(match.record._replace(where="") for match in file[1])
+        first.setdefault((records, split, photo.pixels), file)
     return list(first.values())
 
 
-def _refuse_rivals(files: Sequence[MatchedFile]) -> None:
+def _refuse_conflicts(files: Sequence[MatchedFile]) -> None:
     """Two files that caption the same image for the same use are versions of each other, not parts."""
     claims: dict[object, list[tuple[Path, str | None]]] = {}
     for annotations, matches in files if len(files) > 1 else ():

@@ -23,12 +23,12 @@ SAVED = "References saved by edgecap evaluate"
 SHAPE = '[{"image_id": 42, "caption": "a dog"}, ...]'
 
 
-class Result(NamedTuple):
+class ResultRecord(NamedTuple):
     caption: str
     unsure: bool | None  # None if the file does not say
 
 
-def read_results(path: Path, dataset: Dataset, wanted: Sequence[Example]) -> dict[ImageId, Result]:
+def read_results(path: Path, dataset: Dataset, wanted: Sequence[Example]) -> dict[ImageId, ResultRecord]:
     """The file's captions by `Example.id`. It must caption each wanted image, and no image twice."""
     names, records = _Names(dataset), _records(path)
     captions, unknown = {}, []
@@ -64,7 +64,7 @@ def read_results(path: Path, dataset: Dataset, wanted: Sequence[Example]) -> dic
     return captions
 
 
-def _records(path: Path) -> list[tuple[ImageId, Result]]:
+def _records(path: Path) -> list[tuple[ImageId, ResultRecord]]:
     try:
         records = json.loads(path.read_bytes())
     except UnicodeDecodeError as error:
@@ -85,7 +85,8 @@ def _records(path: Path) -> list[tuple[ImageId, Result]]:
                 f"{path}, record {number}: a caption is over {MAX_CAPTION} characters; shorten it"
             )
     return [
-        (record["image_id"], Result(record["caption"], _mark(record.get("unsure")))) for record in records
+        (record["image_id"], ResultRecord(record["caption"], _mark(record.get("unsure"))))
+        for record in records
     ]
 
 

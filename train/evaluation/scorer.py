@@ -49,7 +49,7 @@ class Scorer:
         if not self.has_references and (scoring.java or scoring.against):
             raise EdgecapError(f"{dataset.source} has no captions; leave out --against, --meteor and --spice")
         self._inputs = [*dataset.files, *inputs, scoring.against]
-        self._rival = read_results(scoring.against, dataset, self.examples) if scoring.against else None
+        self._baseline = read_results(scoring.against, dataset, self.examples) if scoring.against else None
 
     def warn(self, message: str) -> None:
         log.warning("Warning: %s", message)
@@ -82,8 +82,8 @@ class Scorer:
             write_references(self.scoring.save / REFERENCES, self.examples)
             write_results(self.scoring.save / _results_name(beam, direction), self.examples, captions, unsure)
         scores, against = references.score(captions), {}
-        if self._rival is not None:
-            theirs = references.score([self._rival[example.id].caption for example in self.examples])
+        if self._baseline is not None:
+            theirs = references.score([self._baseline[example.id].caption for example in self.examples])
             against = {metric: paired_interval(scores, theirs, metric) for metric in WITH_INTERVAL}
         return Row(
             tuple(captions),
