@@ -25,7 +25,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Glance:
+class FrameCheck:
     """What is known of a frame before the model runs."""
 
     fault: Fault | None
@@ -33,25 +33,25 @@ class Glance:
     cut: bool = False
 
 
-class Steadier:
+class Debouncer:
     """Keeps a verdict until it has not been proposed for `hold` seconds, then takes the commonest since."""
 
     def __init__(self, hold: float) -> None:
         self._hold = hold
         self._shown: Verdict | None = None
         self._confirmed = 0.0
-        self._rivals: deque[Verdict] = deque(maxlen=1000)
+        self._candidates: deque[Verdict] = deque(maxlen=1000)
 
     def choose(self, proposed: Verdict, time: float, at_once: bool = False) -> Verdict:
         if at_once or self._shown is None or proposed == self._shown:
             self._shown = proposed
         else:
-            self._rivals.appendleft(proposed)  # newest first, so that it wins a tie
+            self._candidates.appendleft(proposed)  # newest first, so that it wins a tie
             if time - self._confirmed < self._hold - 1e-6:
                 return self._shown
-            self._shown = Counter(self._rivals).most_common(1)[0][0]
+            self._shown = Counter(self._candidates).most_common(1)[0][0]
         self._confirmed = time
-        self._rivals.clear()
+        self._candidates.clear()
         return self._shown
 
 
@@ -59,7 +59,7 @@ class Narrator:
     def __init__(self, captioner: Captioner, options: WatchOptions) -> None:
         self._captioner = captioner
         self._options = options
-        self._steadier = Steadier(options.hold)
+        self._debouncer = Debouncer(options.hold)
         self._fault: Fault | None = None
         # The last frame that the model saw. Comparing with it, not the previous frame, catches slow changes.
         self._seen: Scene | None = None
@@ -68,28 +68,28 @@ class Narrator:
     def describe(self, frames: Sequence[Frame], attention: bool = False) -> list[Verdict]:
         """Which frames need the model depends on their pixels alone, so those of one call share a batch."""
         unanswered = attention and self._answer is not None and self._answer.attention is None
-        glances = [self._glance(frame.picture, unanswered) for frame in frames]
-        captions = self._caption([glance.rgb for glance in glances if glance.rgb is not None], attention)
+        checks = [self._check(frame.picture, unanswered) for frame in frames]
+        captions = self._caption([check.rgb for check in checks if check.rgb is not None], attention)
         verdicts = []
-        for frame, glance in zip(frames, glances, strict=True):
-            if glance.rgb is not None:
+        for frame, check in zip(frames, checks, strict=True):
+            if check.rgb is not None:
                 self._answer = self._verdict(next(captions))
-            if glance.fault:
-                verdicts.append(Verdict(glance.fault, FAULT_TEXT[glance.fault]))
+            if check.fault:
+                verdicts.append(Verdict(check.fault, FAULT_TEXT[check.fault]))
             else:
                 assert self._answer is not None
-                verdicts.append(self._steadier.choose(self._answer, frame.time, at_once=glance.cut))
+                verdicts.append(self._debouncer.choose(self._answer, frame.time, at_once=check.cut))
         return verdicts
 
-    def _glance(self, picture: Picture | ArrayPicture, again: bool) -> Glance:
+    def _check(self, picture: Picture | ArrayPicture, again: bool) -> FrameCheck:
         side = self._captioner.size
         rgb = picture.rgb((side, side))
         scene = Scene.of(rgb if side >= SMALLEST_SIDE else picture.rgb((SMALLEST_SIDE, SMALLEST_SIDE)))
         self._fault = scene.fault(self._fault)
         if self._fault or not (again or self._seen is None or scene.differs(self._seen)):
-            return Glance(self._fault)
+            return FrameCheck(self._fault)
         before, self._seen = self._seen, scene
-        return Glance(None, rgb, cut=before is not None and scene.is_cut_from(before))
+        return FrameCheck(None, rgb, cut=before is not None and scene.is_cut_from(before))
 
     def _caption(self, images: list[np.ndarray], attention: bool) -> Iterator[Caption]:
         if len(images) > 1 and not attention:

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from runtime.camera.narrator import Narrator, Steadier, Verdict
+from runtime.camera.narrator import Debouncer, Narrator, Verdict
 from runtime.camera.options import WatchOptions
 from runtime.video import ArrayPicture, Frame
 from tests.runtime.camera.stage import ColourCaptioner, board
@@ -10,8 +10,8 @@ from tests.runtime.camera.stage import ColourCaptioner, board
 
 def steadied(proposals, hold=0.5):
     """One letter a frame, at 10 fps."""
-    steadier = Steadier(hold)
-    return "".join(steadier.choose(Verdict("ok", text), i / 10).text for i, text in enumerate(proposals))
+    debouncer = Debouncer(hold)
+    return "".join(debouncer.choose(Verdict("ok", text), i / 10).text for i, text in enumerate(proposals))
 
 
 @pytest.mark.parametrize(
