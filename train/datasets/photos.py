@@ -8,9 +8,9 @@ from pathlib import Path
 from runtime.errors import EdgecapError
 from runtime.folders.walk import Walk
 from runtime.images import has_image_suffix
-from train.datasets.endings import Endings, Parts, parts_of
 from train.datasets.identity import digests
 from train.datasets.names import split_of_folders
+from train.datasets.path_index import Parts, PathIndex, parts_of
 
 
 def walk(root: Path) -> Iterator[Parts]:
@@ -35,8 +35,8 @@ class PhotoFolder:
         return [parts for parts in walk(self.root) if has_image_suffix(parts[-1])]
 
     @cached_property
-    def _by_ending(self) -> Endings[Parts]:
-        index: Endings[Parts] = Endings()
+    def _by_ending(self) -> PathIndex[Parts]:
+        index: PathIndex[Parts] = PathIndex()
         for parts in self.photos:
             index.add(parts, parts)
         return index

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from train.datasets.endings import Endings, parts_of
 from train.datasets.matching import Match
 from train.datasets.names import split_of_file, without_image_suffix
+from train.datasets.path_index import PathIndex, parts_of
 from train.datasets.text import read_lines
 
 log = logging.getLogger("edgecap")
@@ -33,7 +33,7 @@ def with_splits(matches: list[Match], split_lists: Sequence[Path]) -> list[Match
 
 def _listed(matches: list[Match], split_lists: Sequence[Path]) -> list[Match]:
     """The matches in the order of the split lists, followed by those that no list has."""
-    names: Endings[int] = Endings()
+    names: PathIndex[int] = PathIndex()
     for index, match in enumerate(matches):
         names.add(parts_of(match.record.name), index)
     listed: dict[tuple[int, str | None], None] = {}

@@ -6,7 +6,7 @@ from typing import Any
 
 from runtime.files import marked
 from train.datasets import Example
-from train.evaluation.diagnostics import Calibration
+from train.evaluation.calibration import Calibration
 from train.evaluation.subjects import SubjectScores
 from train.metrics import Scores
 

@@ -12,7 +12,7 @@ from runtime.result import Caption
 from train import hardware
 from train.checkpoint import Checkpoint
 from train.datasets import Dataset
-from train.evaluation.diagnostics import calibration_of
+from train.evaluation.calibration import calibration_of
 from train.evaluation.outcome import Evaluation, Row
 from train.evaluation.scorer import Scorer, Scoring
 from train.evaluation.scoring import ScoredSplit

@@ -3,7 +3,7 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
-from train.evaluation.diagnostics import calibration_of
+from train.evaluation.calibration import calibration_of
 
 
 def test_errors_of_opposite_sign_do_not_cancel():

@@ -16,7 +16,7 @@ def parts_of(name: str) -> Parts:
     return tuple(part for part in re.split(r"[/\\]+", name) if part not in ("", ".", ".."))
 
 
-class Endings(Generic[Value]):
+class PathIndex(Generic[Value]):
     """Letter case and the extension may differ, but `cats/1.jpg` is never taken for `dogs/1.jpg`."""
 
     def __init__(self) -> None:
