@@ -1,7 +1,9 @@
 """A teacher that writes nothing: it gives each photo the nearest of a pool's sentences, by SigLIP2."""
 
+import gzip
 import json
 import lzma
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from runtime.errors import EdgecapError, ImageError
 from runtime.images import prepare
 from train import hardware
 from train.datasets.sources import POOL
+from train.datasets.text import COMPRESSED, kind_of
 from train.inputs.features import FeatureCache
 from train.labelling.pool_embeddings import embed_pool
 from train.metrics.ngrams import spans
@@ -82,14 +85,18 @@ class Pool:
 
 def _read(file: Path) -> list[list[str]]:
     """Groups of sentences."""
-    groups, records = [], ".jsonl" in file.suffixes
+    groups, records = [], kind_of(file.name) in (".jsonl", ".ndjson")
+    if not records and kind_of(file.name) not in (".txt", ""):
+        raise EdgecapError(
+            f"{file} is no pool; give a .txt with a sentence a line, or a .jsonl with captions"
+        )
     try:
-        with (lzma.open if file.suffix == ".xz" else open)(file, "rt", encoding="utf-8-sig") as lines:
+        with COMPRESSED.get(file.suffix.lower(), open)(file, "rt", encoding="utf-8-sig") as lines:
             for number, line in enumerate(lines, 1):
                 texts = _captions_in(line, f"{file}, line {number}") if records and line.strip() else [line]
                 if group := [" ".join(text.split()) for text in texts if text.strip()]:
                     groups.append(group[:LARGEST_GROUP])
-    except (UnicodeError, lzma.LZMAError, EOFError) as error:
+    except (UnicodeError, lzma.LZMAError, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise EdgecapError(f"{file} is not UTF-8 text, or is cut short: {error}") from error
     if not groups:
         raise EdgecapError(f"{file} has no sentences")

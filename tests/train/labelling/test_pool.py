@@ -81,6 +81,8 @@ def test_groups_are_read_as_written(tmp_path, groups):
     ("name", "content", "cause"),
     [
         ("a.jsonl", b'{"captions": ["a"]}\n{"captions": "a dog"}', "line 2"),
+        ("A.JSONL", b'{"captions": ["a"]}\na dog', "line 2"),
+        ("a.csv", b"image,caption\na.jpg,a dog", "no pool"),
         ("a.txt", b"caf\xe9", "not UTF-8"),
         ("a.txt", b"\n \n", "no sentences"),
         ("a.jsonl.xz", lzma.compress(b'{"captions": ["a"]}')[:-9], "cut short"),
