@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,8 @@ Record = dict[str, Any]  # not a dataclass, so that the keys that a user adds ar
 
 SUFFIXES = (".jsonl", ".ndjson")
 _OPENING = b'{"path": "'
+_STRING = rb'"(?:[ !#-\[\]-~]|\\.)*'  # without its closing quote; `json.dumps` writes only ASCII
+_UNFINISHED = re.compile(rb'\{(?:[ ,:\[\]]|%b")*(?:%b\\?)?' % (_STRING, _STRING))
 
 log = logging.getLogger("edgecap")
 
@@ -24,6 +27,12 @@ class LabelsFile:
 
     def __init__(self, path: Path) -> None:
         self.path, self.folder = path, os.path.realpath(path.parent)
+        self._aside = path.with_name(f"{path.name}.replaced")
+        self.read()
+
+    def read(self) -> None:
+        """Take in the file as it is now, and leave it ready to be added to."""
+        path = self.path
         self.records: dict[str, Record] = {}
         self._others: list[Record] = []  # further lines for a photo, as when two files were joined
         lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
@@ -34,11 +43,12 @@ class LabelsFile:
                 record = self._parse(line, number)
                 if self.records.setdefault(self._location(record), record) is not record:
                     self._others.append(record)
-        if torn:
+        if torn:  # a typing mistake can look the same
+            _append(self._aside, tail + b"\n")
             os.truncate(path, path.stat().st_size - len(tail))
+            log.warning("%s line %d is unfinished, so it has moved to %s", path, len(lines), self._aside)
         elif tail:
-            with path.open("ab") as file:
-                file.write(b"\n")
+            _append(path, b"\n")
 
     def _parse(self, line: bytes, number: int) -> Record:
         try:
@@ -49,7 +59,7 @@ class LabelsFile:
                 return record
         except (ValueError, LookupError, TypeError):
             pass
-        if not self.records:
+        if not self.records and not (b'"path"' in line and b"teacher" in line):
             raise EdgecapError(
                 f"{self.path} already exists and is not a labels file in UTF-8; choose another --out"
             )
@@ -90,15 +100,17 @@ class LabelsFile:
                 self.records[location], moved = record | {"path": self.spell(location)}, True
         if aside := [*replaced.values(), *further]:
             # Their captions may be a person's, and the photo only tagged or turned.
-            _append(kept := self.path.with_name(f"{self.path.name}.replaced"), aside)
+            _append(self._aside, _lines(aside))
             log.warning(
-                "Some photos have changed, so %d of the file's lines have moved to %s", len(aside), kept
+                "Some photos have changed, so %d of the file's lines have moved to %s",
+                len(aside),
+                self._aside,
             )
         if stale or moved:
             self.save()
 
     def append(self, records: Sequence[Record]) -> None:
-        _append(self.path, records)
+        _append(self.path, _lines(records))
         self.records.update((self._location(record), record) for record in records)
 
     def save(self) -> None:
@@ -108,9 +120,9 @@ class LabelsFile:
             temporary.write_bytes(_lines([*self.records.values(), *others]))
 
 
-def _append(path: Path, records: Iterable[Record]) -> None:
+def _append(path: Path, lines: bytes) -> None:
     with path.open("ab") as file:
-        file.write(_lines(records))
+        file.write(lines)
         file.flush()
         os.fsync(file.fileno())
 
@@ -120,14 +132,8 @@ def _lines(records: Iterable[Record]) -> bytes:
 
 
 def _is_torn(line: bytes) -> bool:
-    """Whether this is the start of a record that a kill interrupted."""
-    return bool(line) and _OPENING.startswith(line[: len(_OPENING)]) and not _is_closed(line)
-
-
-def _is_closed(line: bytes) -> bool:
-    """A line that a user mistyped still ends in a brace, outside any string."""
-    quotes = line.replace(b"\\\\", b"").replace(b'\\"', b"").count(b'"')
-    return line.rstrip().endswith(b"}") and quotes % 2 == 0
+    """Whether this could be the start of a record that a kill interrupted."""
+    return bool(line) and _OPENING.startswith(line[: len(_OPENING)]) and bool(_UNFINISHED.fullmatch(line))
 
 
 @contextmanager
