@@ -67,7 +67,7 @@ def main(paths: tuple[str, ...], out: Path, limit: int | None, **settings: Any) 
 
 def _counts(summary: Summary) -> str:
     others = {
-        "of them with a similar frame's caption": summary.replaced,
+        "of them corrected from other frames": summary.replaced,
         "left with no caption": summary.dropped,
         "there already": summary.skipped,
         "failed": summary.failed,

@@ -1,6 +1,7 @@
 """The frames of a video that are worth a label, and their JPEGs."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,6 +19,12 @@ from train.labelling.variety import SIDE
 EVERY = 1 / 8  # seconds
 MOST = 300  # frames of one video, unless a limit is given
 LONGEST_SIDE = 1280
+RESTS = (
+    1,
+    2,
+    4,
+)  # seconds without a change at which a frame is kept, since one is too few to learn a view from
+SAVED_FRAME = re.compile(r".+-\d{6,}\.\d{3}(_\d+)?\.jpg")  # as `camera --save-frames` names them
 
 
 @dataclass(frozen=True)
@@ -30,17 +37,25 @@ class Still:
 
 
 def find_stills(video: str, folder: str) -> Iterator[Still]:
-    """Each frame that is not blank and differs from the one before. Damage raises `VideoError` at the end."""
+    """Each frame that is not blank, and has changed or is at rest. Damage raises `VideoError` at the end."""
     # The digest keeps apart two cameras' clips of one name.
     stem = f"{Path(video).stem.lstrip('.')[:40]}-{sha256(Path(video))[:8]}"
     last, place = None, 0
+    due: list[float] = []
     for frame in read_frames(video, EVERY):
         pixels = frame.picture.rgb((128, 128))
         scene = Scene.of(pixels)
-        if scene.contrast >= BLANK and (last is None or scene.differs(last)):
-            location = os.path.join(folder, f"{stem}-{frame.index:07}.jpg")
-            yield Still(video, location, frame.index, place, prepare(pixels, SIDE))
-            last, place = scene, place + 1
+        if scene.contrast < BLANK:
+            continue
+        if last is None or scene.differs(last):
+            last, due = scene, [frame.time + rest for rest in RESTS]
+        elif due and frame.time >= due[0]:
+            del due[0]
+        else:
+            continue
+        location = os.path.join(folder, f"{stem}-{frame.index:07}.jpg")
+        yield Still(video, location, frame.index, place, prepare(pixels, SIDE))
+        place += 1
 
 
 def save_stills(video: str, stills: Sequence[Still]) -> None:

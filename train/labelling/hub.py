@@ -29,13 +29,14 @@ BARRED_OPENINGS = (" In", " This", " Here", " I", " It", " We")
 log = logging.getLogger("edgecap")
 
 
-def load_teacher(name: str, prompt: str | None = None) -> Teacher:
+def load_teacher(name: str, prompt: str | None = None, size: int = SIZE) -> Teacher:
+    """`size` is the side of a photo for SmolVLM-500M on a CPU."""
     model, processor = load_model(name)
     config = model.config
     is_500m = config.model_type == "idefics3" and config.text_config.hidden_size == 960
     if is_500m and hardware.device().type == "cpu":
         linear = accelerated.Int8Linear if accelerated.available() else _unchanged
-        return FastSmolVlm(name, model, processor, prompt or PROMPT, SIZE, linear)
+        return FastSmolVlm(name, model, processor, prompt or PROMPT, size, linear)
     return Generating(name, model.to(hardware.device()), processor, prompt or PROMPT)
 
 

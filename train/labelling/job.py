@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
@@ -23,6 +23,7 @@ from runtime.images import prepare
 from train.labelling import answers, frames
 from train.labelling.agreement import agreed
 from train.labelling.asking import ask
+from train.labelling.background import empty_views
 from train.labelling.choice import TeacherChoice
 from train.labelling.frames import Still
 from train.labelling.records import LabelsFile, Record, open_labels
@@ -39,7 +40,7 @@ class Summary:
 
     labelled: int = 0
     dropped: int = 0  # asked, and left with no caption
-    replaced: int = 0  # frames that took a look-alike's caption
+    replaced: int = 0  # frames that took a look-alike's caption, or the empty view's
     skipped: int = 0  # in the file already
     failed: int = 0  # photos and videos
 
@@ -111,11 +112,11 @@ class _Job:
                     self._fail(f"{self.names[location]}: {result}")
 
     def _read_photo(self, location: str) -> str | ImageError:
-        """Its digest; and its thumbnail is kept, if there is a choice to make."""
+        """Its digest; and its thumbnail is kept, if there is a choice to make or a background to find."""
         try:
             if os.path.exists(location) and not os.path.isfile(location):
                 return ImageError("not a plain file, so a labels file cannot point to it")
-            if self.limit:
+            if self.limit or _is_saved_frame(location):
                 self.thumbnails[location] = prepare(location, SIDE)
             return sha256(Path(location))
         except OSError as error:
@@ -202,22 +203,39 @@ class _Job:
             "captions": captions,
             "teacher": teacher,
         }
-        return record | {"unchecked": True} if location in self.stills else record
+        is_frame = location in self.stills or _is_saved_frame(location)
+        return record | {"unchecked": captions} if is_frame else record
 
     def _make_frames_agree(self) -> None:
-        """Each frame is judged once, so a later run leaves a user's corrections alone."""
-        records, judged = self.file.records, False
-        for stills in self._by_video([each for each in self.stills if each in records]).values():
-            rows = [records[still.location] for still in stills]
-            for record, captions in zip(rows, agreed(stills, [row["captions"] for row in rows]), strict=True):
-                if record.pop("unchecked", False):
-                    judged = True
-                    if outvoted := [text for text in record["captions"] if text not in captions]:
-                        record["rejected"] = outvoted
-                    self.summary.replaced += any(text not in record["captions"] for text in captions)
-                    record["captions"] = captions
-        if judged:
-            self.file.save()
+        """Each frame is judged once, and not at all if a user has corrected it."""
+        self.file.read()  # for what was corrected while the teacher ran
+        records = self.file.records
+        if not any("unchecked" in record for record in records.values()):
+            return
+        for location, captions in list(self._verdicts()):
+            record = records[location]
+            if record.pop("unchecked", None) == record["captions"]:
+                if outvoted := [text for text in record["captions"] if text not in captions]:
+                    record["rejected"] = outvoted
+                self.summary.replaced += any(text not in record["captions"] for text in captions)
+                record["captions"] = captions
+        self.file.save()
+
+    def _verdicts(self) -> Iterator[tuple[str, list[str]]]:
+        """A camera's saved frames lie too far apart in time to outvote each other, but share a background."""
+        said = {location: record["captions"] for location, record in self.file.records.items()}
+        for stills in self._by_video([each for each in self.stills if each in said]).values():
+            locations = [still.location for still in stills]
+            yield from zip(locations, agreed(stills, [said[each] for each in locations]), strict=True)
+        if saved := sorted(filter(_is_saved_frame, said.keys() & self.thumbnails.keys())):
+            thumbnails = np.stack([self.thumbnails[each] for each in saved])
+            empty = empty_views(thumbnails, [said[each] for each in saved])
+            for row, location in enumerate(saved):
+                yield location, [empty[row]] if row in empty else said[location]
+
+
+def _is_saved_frame(location: str) -> bool:
+    return bool(frames.SAVED_FRAME.fullmatch(os.path.basename(location)))
 
 
 class _Progress:

@@ -4,14 +4,18 @@ import shutil
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from types import SimpleNamespace
 
 import av
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
+from runtime.errors import EdgecapError
 from runtime.images import prepare
 from train.datasets import load_dataset
 from train.label import main
@@ -87,6 +91,32 @@ def test_a_file_cut_at_any_byte_keeps_its_whole_records(out):
             kept = len(file.records)
             file.append(rows[kept:])
         assert out.read_bytes() == whole and kept == whole[: length + 1].count(b"\n")
+
+
+LINE = '{"path": "b.jpg", "captions": ["A dog."], "teacher": "t"}'
+
+
+@pytest.mark.parametrize("typed", ['"A 5" nail."', '"A dog.', "“A dog.”", '"A dog.”', "'A dog.'"])
+@pytest.mark.parametrize("before", ["", LINE.replace("b.jpg", "a.jpg") + "\n"])
+def test_a_mistyped_last_line_is_named_and_left_as_it_is(run, photos, out, typed, before):
+    out.write_text(text := before + LINE.replace('"A dog."', typed), "utf-8")
+    assert f"line {1 + bool(before)} is not" in run(photos).stderr
+    assert out.read_text("utf-8") == text
+
+
+@given(st.integers(0, len(LINE)), st.integers(0, 3), st.text('"\\}], é', max_size=2))
+def test_no_edit_of_the_last_line_loses_it(tmp_path, place, deleted, typed):
+    out, aside = tmp_path / "labels.jsonl", tmp_path / "labels.jsonl.replaced"
+    out.write_text(line := LINE[:place] + typed + LINE[place + deleted :], "utf-8")
+    aside.write_text("")
+    with suppress(EdgecapError), open_labels(out):
+        pass
+    assert out.read_text("utf-8").removesuffix("\n") + aside.read_text("utf-8").removesuffix("\n") == line
+
+
+def test_an_unfinished_line_is_moved_with_a_warning(run, photos, out):
+    out.write_text(LINE[:-2])
+    assert "line 1 is unfinished, so it has moved to" in run(photos).stderr
 
 
 def test_a_file_saved_on_windows_is_resumed(run, server, photos, out):
@@ -200,6 +230,47 @@ def test_a_video_gives_its_changing_frames_as_data(run, server, tmp_path, out, r
     assert [record["path"][-6:] for record in records()] == ["04.jpg", "12.jpg", "13.jpg", "14.jpg"]
     assert len(load_dataset(out).split("all")) == 4
     assert "0 labelled, 4 there already" in run(clip, tmp_path).stderr and len(server.requests) == 4
+
+
+def test_a_view_at_rest_is_kept_three_more_times(run, tmp_path, records):
+    run(write_clip(tmp_path / "yard.mp4", [0] * 80))
+    assert [record["path"][-6:-4] for record in records()] == ["00", "08", "16", "32"]
+
+
+def test_frames_corrected_before_their_vote_keep_the_corrections(run, server, tmp_path, out, records):
+    def reply(image):
+        if len(server.requests) == 8:
+            out.write_text(
+                out.read_text().replace('"captions": ["A car in a yard."]', '"captions": ["Our fox."]', 1)
+            )
+        return "A car in a yard."
+
+    server.reply = reply
+    run(write_clip(tmp_path / "yard.mp4", range(0, 140, 10)))
+    assert [row["captions"] for row in records()] == [["Our fox."], *[["A car in a yard."]] * 13]
+
+
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [
+        ("20270104-15300{}.250.jpg", "An empty road."),
+        ("yard-00000{}.000_2.jpg", "An empty road."),
+        ("holiday-{}.jpg", "A face."),
+    ],
+)
+def test_a_cameras_saved_frames_get_an_empty_view_and_no_other_vote(
+    run, server, tmp_path, records, name, first
+):
+    (folder := tmp_path / "frames").mkdir()
+    for index in range(7):
+        pixels = np.full((96, 160, 3), 90, np.uint8)
+        pixels[30:60, 22 * index : 22 * index + 20] = 255 if index else 90
+        Image.fromarray(pixels).save(folder / name.format(index))
+    said = ["A face.", "A fox standing on a road.", *["A car driving down a road."] * 5]
+    server.reply = lambda image: said[len(server.requests) - 1]
+    run(folder)
+    assert [row["captions"] for row in records()] == [[text] for text in [first, *said[1:]]]
+    assert not any("unchecked" in row for row in records())
 
 
 def test_only_the_chosen_frames_are_saved(run, tmp_path, records):
