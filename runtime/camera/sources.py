@@ -5,8 +5,8 @@ import re
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from urllib.parse import urlsplit
 
+from runtime.camera.address import MISTYPED, is_mistyped, redact
 from runtime.camera.device import Source
 from runtime.camera.network import NO_VIDEO, open_address
 from runtime.camera.options import WatchOptions
@@ -14,19 +14,6 @@ from runtime.errors import EdgecapError
 from runtime.folders.formats import one_line
 from runtime.video import open_file
 from runtime.video.reader import NOT_A_VIDEO
-
-_LOGIN = re.compile(r"(://|:).*@", re.DOTALL)
-_SETTING = re.compile(
-    r"(\?|(?:pass\w*|pwd?|token|key|secret|auth\w*|headers)\s*=).*", re.DOTALL | re.IGNORECASE
-)
-
-
-def redact(text: str) -> str:
-    """Hide whatever may be a password, also in an address that is mistyped."""
-    login, setting = _LOGIN.search(text), _SETTING.search(text)
-    if login and setting and setting.start() < login.end():  # a ? in a login, or an @ in a query
-        return text[: min(login.end(1), setting.end(1))] + "***"
-    return _SETTING.sub(r"\1***", _LOGIN.sub(r"\1***@", text, count=1))
 
 
 def find_source(spec: str | int | os.PathLike[str], options: WatchOptions) -> Source:
@@ -40,14 +27,10 @@ def find_source(spec: str | int | os.PathLike[str], options: WatchOptions) -> So
         return Source(text, camera, "check its ribbon cable")
     if os.path.isfile(text):
         return Source(one_line(text), lambda _: open_file(text), NOT_A_VIDEO, Path(text))
-    if re.match(r"[a-zA-Z][\w+]+://", text):
-        try:
-            urlsplit(text).port  # noqa: B018
-        except ValueError:
-            # Opening it would send part of the password to whatever host has the user's name.
-            raise EdgecapError(
-                f"{name}: not a valid address; in a password, write / ? # [ ] as %2F %3F %23 %5B %5D"
-            ) from None
+    is_address = re.match(r"[a-zA-Z][\w+]+://", text)
+    if any(map(is_mistyped, [text] if is_address else re.findall(r"\w+://[^\s\"']*@[^\s\"']*", text))):
+        raise EdgecapError(f"{name}: not a valid address; {MISTYPED}")
+    if is_address:
         return Source(name, partial(open_address, text, name, options.timeout, options.every), NO_VIDEO)
     if re.search(r"\s!\s", text):
         pipeline = partial(_local(secret=name != text).open_pipeline, text)

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime
 
+from runtime.camera.address import redact
 from runtime.camera.observation import NO_SIGNAL, Observation
-from runtime.camera.sources import redact
 from runtime.camera.watch import Watch
 from runtime.captioner import Captioner
 from runtime.errors import EdgecapError

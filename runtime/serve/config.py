@@ -15,6 +15,7 @@ from msgspec import Meta, field
 from urllib3.exceptions import LocationParseError
 from urllib3.util import parse_url
 
+from runtime.camera.address import MISTYPED, is_mistyped
 from runtime.camera.options import WatchOptions
 from runtime.errors import EdgecapError
 
@@ -78,8 +79,8 @@ class WebhookConfig(Table):
             parts = parse_url(self.url)
         except LocationParseError:
             parts = None  # its message repeats the address
-        if not (parts and parts.scheme in ("http", "https") and parts.host):
-            raise ValueError("url must be an http:// or https:// address")
+        if not (parts and parts.scheme in ("http", "https") and parts.host) or is_mistyped(self.url):
+            raise ValueError(f"url must be an http:// or https:// address; {MISTYPED}")
         _require(r"[\w-]+", self.headers, "a header's name may have only ASCII letters, digits, _ and -")
         _require(r"[ -~]*", self.headers.values(), "a header's value must be one line of ASCII")
 

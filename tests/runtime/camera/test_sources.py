@@ -11,7 +11,7 @@ from unittest import mock
 import cv2
 import pytest
 
-from runtime.camera import feed, local, sources
+from runtime.camera import feed, local
 from runtime.camera.options import WatchOptions
 from runtime.camera.watch import Watch
 from runtime.errors import EdgecapError
@@ -158,28 +158,6 @@ def test_a_pipeline_runs_or_says_that_opencv_lacks_gstreamer():
             first(pipeline)
 
 
-@pytest.mark.parametrize(
-    ("address", "shown"),
-    [
-        ("rtsp://admin:hunter2@cam:554/live", "rtsp://***@cam:554/live"),
-        ("rtsp://admin:hu@nt/er 2@cam/live", "rtsp://***@cam/live"),
-        ("admin:hunter2@cam/live", "admin:***@cam/live"),
-        ("http://cam/video.cgi?user=admin&p=hunter2", "http://cam/video.cgi?***"),
-        ("rtsp://cam/user=admin_password=hunter2_channel=1", "rtsp://cam/user=admin_password=***"),
-        ("rtspsrc location=rtsp://cam user-pw=hunter2 ! x", "rtspsrc location=rtsp://cam user-pw=***"),
-        ("http://cam/flv?user=admin&password=my@hunter2", "http://***"),
-        ("rtsp://cam/user=admin_password=my@hunter2_channel=1", "rtsp://***"),
-        ("rtsp://admin:hunter2?x@cam/live", "rtsp://***"),
-        ("rtspsrc user-pw=hunter2 location=rtsp://me@cam ! x", "rtspsrc user-pw=***"),
-        ("rtspsrc user-pw=\nhunter2 ! x", "rtspsrc user-pw=***"),
-        ("rtsp://admin:hunter2@cam/live?key=hunter2", "rtsp://***@cam/live?***"),
-        ("rtsp://cam:554/live", "rtsp://cam:554/live"),
-    ],
-)
-def test_passwords_are_hidden_wherever_cameras_put_them(address, shown):
-    assert sources.redact(address) == shown
-
-
 def test_a_stream_is_watched_without_opencv_and_a_webcam_asks_for_it(camera, monkeypatch):
     code = (
         "import sys; sys.modules['cv2'] = None; import runtime.serve.camera as served; "
@@ -192,11 +170,3 @@ def test_a_stream_is_watched_without_opencv_and_a_webcam_asks_for_it(camera, mon
     monkeypatch.setitem(sys.modules, "cv2", None)
     with pytest.raises(EdgecapError, match="need OpenCV"):
         first(0)
-
-
-def test_a_password_that_breaks_the_address_is_sent_nowhere(monkeypatch):
-    monkeypatch.setattr("av.open", opened := mock.Mock())
-    with pytest.raises(EdgecapError, match="%2F") as caught:
-        first("rtsp://admin:hunter/2@127.0.0.1/live")
-    assert "hunter" not in str(caught.value)
-    opened.assert_not_called()

@@ -69,6 +69,7 @@ def test_a_file_as_notepad_saves_it_is_the_same_or_names_the_cause(tmp_path, con
         ('[mqtt]\nhost = "nas"\ntopic = "a/#"', "a topic may have only"),
         ('[mqtt]\nhost = "nas"\npassword = "hunter2"', "needs a username"),
         ('[webhook]\nurl = "http://a:hunter2/x@nas"', "url must be"),
+        ('[webhook]\nurl = "http://a:123/hunter2@nas"', "%2F"),
         ('[webhook]\nurl = "file:///hunter2"', "url must be"),
         ('[webhook]\nurl = "http://nas"\nheaders = {Key = "hunter2\\nHost: x"}', "one line"),
         ('hosts = ["https://nas"]', "no http://"),
