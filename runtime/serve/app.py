@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import FileResponse, JSONResponse, Response
-from starlette.routing import Route, Router
-from starlette.types import Message, Receive, Scope, Send
+from starlette.responses import Response
+from starlette.routing import Match, Route
+from starlette.types import Receive, Scope, Send
 
 from runtime.serve.access import OPEN_PATH, Access
 from runtime.serve.chat import ServedModel, record
@@ -20,6 +19,7 @@ from runtime.serve.limits import Refusal
 from runtime.serve.metrics import Metrics
 from runtime.serve.ollama_api import OllamaApi
 from runtime.serve.openai_api import OpenAiApi
+from runtime.serve.reply import Json
 
 if TYPE_CHECKING:
     from runtime.serve.camera import Camera
@@ -50,7 +50,7 @@ class App:
     ) -> None:
         self._intake, self._model, self._access, self._metrics = intake, model, access, metrics
         self._cameras = {camera.config.id: camera for camera in cameras}
-        routes = [
+        self._routes = [
             Route("/caption", self.caption, methods=["POST"]),
             *OpenAiApi(intake, model).routes,
             *OllamaApi(intake, model).routes,
@@ -60,55 +60,62 @@ class App:
             Route("/cameras/{id}.jpg", self.picture),
             *(Route(path, self.page) for path in PAGE_FILES),
         ]
-        self._router = Router(routes, redirect_slashes=False)
-        self._labels = {route.endpoint: route.path for route in reversed(routes)}
+        self._exact = {
+            (method, route.path): route
+            for route in self._routes
+            for method in route.methods or ()
+            if not route.param_convertors
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began = time.perf_counter()
-
-        async def reply(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *HEADERS]
-                route = self._labels.get(scope.get("endpoint"), "none")  # type: ignore[arg-type]
-                self._metrics.requests.labels(route, message["status"]).inc()
-                self._metrics.seconds.labels(route).observe(time.perf_counter() - began)
-            await send(message)
-
-        scope["app"] = self  # the router then raises its 404 and 405, in place of answering in plain text
+        """Handlers are called directly: after the model has emptied the caches, each layer costs dearly."""
+        began, path, label = time.perf_counter(), scope["path"], "none"
         try:
-            self._access.check(scope["path"], Headers(scope=scope))
-            await self._router(scope, receive, reply)
+            self._access.check(path, dict(scope["headers"]))
+            route = self._exact.get((scope["method"], path)) or self._match(scope)
+            label = "/" if path in PAGE_FILES else route.path
+            response = await route.endpoint(Request(scope, receive))
         except Refusal as refusal:
-            await refusal.response(scope["path"])(scope, receive, reply)
-        except HTTPException as error:
-            advice = "images go by POST to /caption, /v1/chat/completions, /api/generate or /api/chat"
-            unknown = Refusal(error.status_code, f"{error.detail.lower()}; {advice}", error.headers)
-            await unknown.response(scope["path"])(scope, receive, reply)
+            response = refusal.response(path)
         except ClientDisconnect:
-            pass
+            return
+        if scope["method"] != "POST":  # which nothing caches, and no page of another Origin may send
+            response.raw_headers += HEADERS
+        self._metrics.answered(label, response.status_code, time.perf_counter() - began)
+        await response(scope, receive, send)
+
+    def _match(self, scope: Scope) -> Route:
+        advice = "images go by POST to /caption, /v1/chat/completions, /api/generate or /api/chat"
+        for route in self._routes:
+            match, found = route.matches(scope)
+            if match is Match.FULL:
+                scope.update(found)
+                return route
+            if match is Match.PARTIAL:
+                raise Refusal(405, f"method not allowed; {advice}", {"Allow": ", ".join(route.methods or ())})
+        raise Refusal(404, f"not found; {advice}")
 
     async def caption(self, request: Request) -> Response:
         with self._intake.admit(request) as ticket:
             (caption,) = await ticket.caption([await ticket.upload()])
-        return JSONResponse(record(caption))
+        return Json(record(caption))
 
     async def health(self, request: Request) -> Response:
-        return JSONResponse({"status": "ok"})
+        return Json({"status": "ok"})
 
     async def metrics(self, request: Request) -> Response:
         return Response(generate_latest(self._metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def page(self, request: Request) -> Response:
         name, kind = PAGE_FILES[request.scope["path"]]
-        return FileResponse(PAGE / name, media_type=kind)
+        return Response((PAGE / name).read_bytes(), media_type=kind)
 
     async def cameras(self, request: Request) -> Response:
         cameras = [camera.status() for camera in self._cameras.values()]
-        return JSONResponse({"model": self._model.name, "cameras": cameras})
+        return Json({"model": self._model.name, "cameras": cameras})
 
-    def picture(self, request: Request) -> Response:
-        """Not a coroutine, so that Starlette gives the encoding a thread."""
+    async def picture(self, request: Request) -> Response:
         camera = self._cameras.get(request.path_params["id"])
-        if not (jpeg := camera and camera.jpeg()):
+        if not (jpeg := camera and await run_in_threadpool(camera.jpeg)):
             raise Refusal(404, "there is no such camera, or it has given no picture yet; /cameras lists them")
         return Response(jpeg, media_type="image/jpeg")

@@ -1,48 +1,99 @@
-"""Uvicorn's fast HTTP protocol, which by itself takes headers of any size and waits for them for ever."""
+"""Uvicorn's fast HTTP protocol, which by itself bounds neither its connections nor how long each may stall."""
 
 import asyncio
+import time
+from typing import cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from runtime.serve import limits
+from runtime.serve.limits import Refusal
+
+CHECK = 1.0  # seconds between two looks at a connection's clock, which cost less than timers for each request
 
 
 class Connection(HttpToolsProtocol):
-    _head_bytes = 0
-    _head_timer: asyncio.TimerHandle | None = None  # runs while a request's headers are awaited
+    """Has a time limit whenever the next move is the client's. No trickle of bytes renews it."""
+
+    _since: float  # when the headers, the body or the silence after a reply began
+    _timer: asyncio.TimerHandle
+    _head_bytes: int | None = 0  # None unless a request's headers are awaited
+    _running: RequestResponseCycle | None = None  # Uvicorn's `cycle` is the newest of a pipeline
+    _overrun = False  # whether the pipeline has been too long, after which nothing more is taken
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._await_head()
+        self._since, self._timer = time.perf_counter(), self.loop.call_later(CHECK, self._check)
+        if len(self.connections) > limits.MAX_CONNECTIONS:
+            # Refusing the newcomer would let silent connections lock everyone out.
+            waiting = [one for one in cast(set[Connection], self.connections) if not one._is_served()]
+            oldest = min(waiting, key=lambda one: one._since)
+            self.connections.discard(oldest)
+            oldest._end(limits.busy("too many connections are open"))
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._end_head()
+        self._timer.cancel()
+        self._abandon()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if self.transport.is_closing():
+        if self._overrun:
             return
-        if self._head_timer:
+        super().data_received(data)
+        if self._head_bytes is not None and not self.transport.is_closing():
             self._head_bytes += len(data)
             if self._head_bytes > limits.MAX_HEAD:
                 self.send_400_response(f"the headers are above the limit of {limits.MAX_HEAD:,} bytes")
-        elif self.cycle and self.cycle.response_complete:
-            # The rest of a refused body has cancelled Uvicorn's idle timer, and its client may never come back.
-            self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.transport.close)
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._await_head()
+        if len(self.pipeline) >= limits.MAX_PIPELINED:
+            self._overrun, self.cycle.keep_alive = True, False  # HTTP has the client send the others again
+        elif self.cycle:
+            self._since, self._head_bytes = time.perf_counter(), 0
 
     def on_headers_complete(self) -> None:
-        self._end_head()
-        super().on_headers_complete()
+        if not self._overrun:
+            self._since, self._head_bytes = time.perf_counter(), None
+            super().on_headers_complete()
+            if not self.pipeline:
+                self._running = self.cycle
 
-    def _await_head(self) -> None:
-        self._head_timer = self._head_timer or self.loop.call_later(limits.PATIENCE, self.transport.close)
+    def on_body(self, body: bytes) -> None:
+        if not self._overrun:
+            super().on_body(body)
 
-    def _end_head(self) -> None:
-        if self._head_timer:
-            self._head_timer.cancel()
-        self._head_timer, self._head_bytes = None, 0
+    def on_response_complete(self) -> None:
+        self._since, self._running = time.perf_counter(), self.pipeline[-1][0] if self.pipeline else None
+        super().on_response_complete()
+
+    def _is_served(self) -> bool:
+        """Whether a request is in hand, and its client has read the earlier replies."""
+        return self._running is not None and not self.flow.write_paused
+
+    def _check(self) -> None:
+        self._timer, waited = self.loop.call_later(CHECK, self._check), time.perf_counter() - self._since
+        if not self._is_served():
+            # Uvicorn's own timer ends at any byte, as of a refused body, and waits for a reply to be read.
+            if waited > (self.timeout_keep_alive if self._head_bytes is None else limits.PATIENCE):
+                self.transport.abort()
+        elif waited > limits.PATIENCE and self._running is self.cycle and self.cycle.more_body:
+            late = Refusal(408, f"the body did not arrive in {limits.PATIENCE} seconds")
+            self._end(late, self.cycle.scope["path"])
+
+    def _end(self, refusal: Refusal, path: str = "") -> None:
+        """A request that is just on its way finds the refusal as its reply."""
+        self._abandon()
+        if self.transport.is_closing() or self.transport.get_write_buffer_size():
+            self.transport.abort()
+            return
+        reply = refusal.response(path)
+        head = b"".join(b"%s: %s\r\n" % header for header in [*reply.raw_headers, (b"connection", b"close")])
+        self.transport.write(b"%s%s\r\n%s" % (STATUS_LINE[refusal.status], head, reply.body))
+        self.transport.close()
+
+    def _abandon(self) -> None:
+        if self._running:
+            self._running.disconnected = True
+            self._running.message_event.set()
+            self._running = None

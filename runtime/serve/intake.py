@@ -1,14 +1,13 @@
 """From a request to its captions: a place in the queue, the body within its limits, then the batcher."""
 
 import logging
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import TypeVar
 
-import anyio
 import msgspec
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
 from runtime.errors import EdgecapError, ImageError
 from runtime.result import Caption
@@ -37,10 +36,12 @@ class Ticket:
 
     def __init__(self, intake: Intake, request: Request) -> None:
         self._intake, self._request = intake, request
-        self._images = self._bytes = 0
+        self._headers: Mapping[bytes, bytes] = dict(request.scope["headers"])
+        self._images = self._bytes = self._received = 0
+        self._whole = False
 
     def __enter__(self) -> "Ticket":
-        self._hold(1, int(self._request.headers.get("content-length", 0)))
+        self._hold(1, int(self._headers.get(b"content-length", 0)))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -52,21 +53,28 @@ class Ticket:
         intake = self._intake
         all_images, all_bytes = intake.images + images - self._images, intake.bytes + size - self._bytes
         if all_images > limits.MAX_QUEUED_IMAGES or all_bytes > limits.MAX_QUEUED_BYTES:
-            raise Refusal(503, "the queue is full; try again shortly", {"Retry-After": "1"})
+            raise limits.busy("the queue is full")
         intake.images, intake.bytes, self._images, self._bytes = all_images, all_bytes, images, size
 
+    async def _chunk(self) -> bytes:
+        """The connection ends a body that takes too long."""
+        message = await self._request.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        self._received, self._whole = self._received + len(message["body"]), not message["more_body"]
+        if self._received > self._bytes:  # a chunked body declares no length
+            self._hold(self._images, self._received)
+        return message["body"]
+
     async def _chunks(self) -> AsyncGenerator[bytes, None]:
-        size = 0
-        async for chunk in self._request.stream():
-            size += len(chunk)
-            if size > self._bytes:  # a chunked body declares no length
-                self._hold(self._images, size)
-            yield chunk
+        while not self._whole:
+            yield await self._chunk()
 
     async def body(self) -> bytes:
-        with anyio.move_on_after(limits.PATIENCE):
-            return b"".join([chunk async for chunk in self._chunks()])
-        raise _too_slow()
+        chunks = []
+        while not self._whole:
+            chunks.append(await self._chunk())
+        return b"".join(chunks)
 
     async def json(self, shape: type[Shape]) -> Shape:
         body = await self.body()
@@ -80,23 +88,19 @@ class Ticket:
 
     async def upload(self) -> bytes:
         """The body, or the one file of a multipart form."""
-        if not self._request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        if not self._headers.get(b"content-type", b"").lower().startswith(b"multipart/form-data"):
             return await self.body()
         parser = MultiPartParser(self._request.headers, self._chunks(), max_files=1, max_fields=100)
         parser.spool_max_size = limits.MAX_BODY  # pictures stay off the disk
-        with anyio.move_on_after(limits.PATIENCE):
-            try:
-                form = await parser.parse()
-            except MultiPartException as error:
-                raise Refusal(400, f"the form must hold one image file: {error.message}") from None
-            for _, value in form.multi_items():
-                if isinstance(value, UploadFile):
-                    with value.file:
-                        return value.file.read()
-            raise Refusal(
-                400, "the form holds no file; send the image as one, as in curl -F image=@photo.jpg"
-            )
-        raise _too_slow()
+        try:
+            form = await parser.parse()
+        except MultiPartException as error:
+            raise Refusal(400, f"the form must hold one image file: {error.message}") from None
+        for _, value in form.multi_items():
+            if isinstance(value, UploadFile):
+                with value.file:
+                    return value.file.read()
+        raise Refusal(400, "the form holds no file; send the image as one, as in curl -F image=@photo.jpg")
 
     async def caption(self, images: Sequence[bytes]) -> list[Caption]:
         self._hold(len(images), self._bytes)
@@ -110,7 +114,3 @@ class Ticket:
                 raise Refusal(500, "the model failed; the server's log has the cause")
             captions.append(outcome)
         return captions
-
-
-def _too_slow() -> Refusal:
-    return Refusal(408, f"the body did not arrive in {limits.PATIENCE} seconds", {"Connection": "close"})

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from starlette.responses import JSONResponse
-
 from runtime.errors import EdgecapError
+from runtime.serve.reply import Json
 
 MEGABYTE = 10**6
 
+MAX_CONNECTIONS = 512  # twice the queue, and half of the 1,024 open files that a process usually may have
+MAX_PIPELINED = 16  # requests that wait behind another on one connection
 MAX_HEAD = 64_000  # bytes of a request's line and headers
 MAX_BODY = 50 * MEGABYTE
 MAX_JSON_VALUES = 100_000
@@ -24,10 +25,14 @@ class Refusal(EdgecapError):
         super().__init__(message)
         self.status, self.headers = status, headers
 
-    def response(self, path: str) -> JSONResponse:
+    def response(self, path: str) -> Json:
         """The error in the shape that this path's clients read."""
         error: object = str(self)
         if path.startswith("/v1/"):
             kind = "invalid_request_error" if self.status < 500 else "server_error"
             error = {"message": error, "type": kind, "param": None, "code": None}
-        return JSONResponse({"error": error}, self.status, self.headers)
+        return Json({"error": error}, self.status, self.headers)
+
+
+def busy(cause: str) -> Refusal:
+    return Refusal(503, f"{cause}; try again shortly", {"Retry-After": "1"})

@@ -1,5 +1,7 @@
 """What `/metrics` reports."""
 
+from functools import cache
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -9,11 +11,12 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self.requests = Counter(
-            "edgecap_requests", "Requests answered.", ["route", "status"], registry=registry
-        )
-        self.seconds = Histogram(
+        requests = Counter("edgecap_requests", "Requests answered.", ["route", "status"], registry=registry)
+        seconds = Histogram(
             "edgecap_request_seconds", "From headers to reply.", ["route"], registry=registry, buckets=SECONDS
+        )
+        self._of_request = cache(
+            lambda route, status: (requests.labels(route, status), seconds.labels(route))
         )
         self.batches = Histogram(
             "edgecap_batch_images", "Images in a batch.", registry=registry, buckets=(1, 2, 4, 8, 16)
@@ -26,3 +29,8 @@ class Metrics:
             "edgecap_waiting_events", "Events not yet delivered.", ["receiver"], registry=registry
         )
         self.dropped = Counter("edgecap_dropped_events", "Events given up.", ["receiver"], registry=registry)
+
+    def answered(self, route: str, status: int, seconds: float) -> None:
+        count, times = self._of_request(route, status)
+        count.inc()
+        times.observe(seconds)

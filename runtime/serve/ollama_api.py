@@ -7,12 +7,13 @@ from typing import Any
 
 import msgspec
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from runtime import __version__
 from runtime.serve.chat import Answer, ServedModel, latest_images, record, refuse_structure
 from runtime.serve.intake import Intake
+from runtime.serve.reply import Json
 
 
 class Options(msgspec.Struct):
@@ -94,7 +95,7 @@ class OllamaApi:
             asked = await ticket.json(shape)
             refuse_structure(asked.tools, asked.format)
             if not (messages := asked.conversation()):
-                return JSONResponse(head | content("") | {"done": True, "done_reason": "load"})
+                return Json(head | content("") | {"done": True, "done_reason": "load"})
             captions = await ticket.caption(latest_images(messages))
         options = asked.options or Options()
         answer = Answer.of(captions, asked.model, options.num_predict, options.stop or [])
@@ -111,7 +112,7 @@ class OllamaApi:
             "captions": [record(caption) for caption in captions],
         }
         if asked.stream is False:
-            return JSONResponse(head | content(answer.text) | end)
+            return Json(head | content(answer.text) | end)
         lines = [
             *(head | content(token) | {"done": False} for token in answer.tokens),
             head | content("") | end,
@@ -121,13 +122,13 @@ class OllamaApi:
     async def show(self, request: Request) -> Response:
         texts = {"modelfile": "", "parameters": "", "template": ""}
         about = {"model_info": {"general.architecture": "edgecap"}, "capabilities": ["completion", "vision"]}
-        return JSONResponse({**texts, **self._described, **about})
+        return Json({**texts, **self._described, **about})
 
     async def tags(self, request: Request) -> Response:
         model = self._model
         about = {"size": model.size, "digest": model.digest, **self._described}
         names = [f"{model.name}:latest", *model.tagged]
-        return JSONResponse({"models": [{"name": name, "model": name, **about} for name in names]})
+        return Json({"models": [{"name": name, "model": name, **about} for name in names]})
 
     async def version(self, request: Request) -> Response:
-        return JSONResponse({"version": __version__})
+        return Json({"version": __version__})

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 
 import msgspec
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from runtime.serve.chat import Answer, ServedModel, latest_images, record, refuse_structure
 from runtime.serve.intake import Intake
+from runtime.serve.reply import Json
 
 MAX_CHOICES = 8
 Count = Annotated[int, msgspec.Meta(ge=1)]
@@ -91,15 +92,15 @@ class OpenAiApi:
             return Response(b"".join(b"data: %s\n\n" % one for one in events), media_type="text/event-stream")
         message = {"role": "assistant", "content": answer.text, "refusal": None}
         whole = [_choice(index, answer.finish, message=message) for index in choices]
-        return JSONResponse(head | {"object": "chat.completion", "choices": whole, "usage": usage} | records)
+        return Json(head | {"object": "chat.completion", "choices": whole, "usage": usage} | records)
 
     async def models(self, request: Request) -> Response:
         names = [self._model.name, *self._model.tagged]
-        return JSONResponse({"object": "list", "data": [self._listed(name) for name in names]})
+        return Json({"object": "list", "data": [self._listed(name) for name in names]})
 
     async def model(self, request: Request) -> Response:
         name = request.path_params["name"]
-        return JSONResponse(self._listed(name if name in self._model.tagged else self._model.name))
+        return Json(self._listed(name if name in self._model.tagged else self._model.name))
 
     def _listed(self, name: str) -> dict[str, object]:
         return {"id": name, "object": "model", "created": self._model.loaded, "owned_by": "edgecap"}

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import socket
 import threading
 from contextlib import contextmanager
 from pathlib import Path
@@ -86,6 +87,21 @@ class Client:
 
     def wait_for(self, caption, index=0):
         wait_until(lambda: [event["caption"] for event in self.events(index)[-1:]] == [caption])
+
+
+def connect(client, sent=b""):
+    connection = socket.create_connection(("127.0.0.1", client.port), 90)
+    connection.sendall(sent)
+    return connection
+
+
+def head(length):
+    return b"POST /caption HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % length
+
+
+def status(connection):
+    with connection:
+        return int(connection.recv(12).split()[1])
 
 
 def show(camera, client, *colours):

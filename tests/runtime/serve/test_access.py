@@ -12,7 +12,7 @@ GUARDED = ["/", "/page.js", "/cameras", "/cameras/door.jpg", "/metrics", "/v1/mo
 
 def status(access, **headers):
     try:
-        access.check("/caption", Headers(headers))
+        access.check("/caption", dict(Headers(headers).raw))
     except Refusal as refusal:
         return refusal.status
     return 200

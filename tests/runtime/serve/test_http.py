@@ -1,32 +1,13 @@
-import io
-import socket
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pytest
-from PIL import Image
 
-from runtime.serve import limits, server
-from tests.runtime.serve.stage import Client, inline, png, wait_until
+from runtime.serve import limits
+from tests.runtime.serve.stage import connect, head, inline, png, status, wait_until
 
 RED = {"caption": "a red board", "confidence": 0.9, "unsure": False}
-
-
-def connect(client, sent=b""):
-    connection = socket.create_connection(("127.0.0.1", client.port), 90)
-    connection.sendall(sent)
-    return connection
-
-
-def head(length):
-    return b"POST /caption HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % length
-
-
-def status(connection):
-    with connection:
-        return int(connection.recv(12).split()[1])
 
 
 @pytest.mark.parametrize("kind", ["image/png", "application/x-www-form-urlencoded", None])
@@ -87,37 +68,6 @@ def test_a_chunked_body_is_held_to_the_same_limit(client, monkeypatch):
     assert client.post("/caption", iter([bytes(600)] * 2), chunked=True).status == 413
 
 
-def test_endless_headers_are_refused_but_a_long_body_is_not_taken_for_them(client):
-    assert status(connect(client, b"GET / HTTP/1.1\r\nX: " + b"a" * limits.MAX_HEAD)) == 400
-    file = io.BytesIO()
-    Image.new("RGB", (300, 300), "red").save(file, "BMP")
-    assert status(connect(client, head(file.tell()) + file.getvalue())) == 200
-
-
-def test_a_client_that_stalls_or_leaves_gives_up_its_place(serve, monkeypatch):
-    client = serve()
-    with connect(client, head(100) + b"half"):
-        wait_until(lambda: client.metric("edgecap_queued_images") == 1)
-    wait_until(lambda: client.metric("edgecap_queued_images") == 0)
-    slow = connect(client)
-    Client(client.url).get("/health")  # by now `slow` has been accepted, with the usual time for its headers
-    monkeypatch.setattr(limits, "PATIENCE", 0.2)
-    slow.sendall(head(100) + b"half")
-    assert status(slow) == 408
-    for sent in (b"", b"GET / HT"):
-        with suppress(ConnectionError), connect(client, sent) as silent:
-            assert silent.recv(1) == b""
-
-
-def test_a_refused_client_that_sends_on_and_then_falls_silent_is_disconnected(serve, monkeypatch):
-    monkeypatch.setattr(server, "KEEP_ALIVE", 0.5)
-    with suppress(ConnectionError), connect(serve(token="key"), head(100)) as refused:
-        assert b" 401 " in refused.recv(4096)
-        refused.sendall(b"half")
-        while refused.recv(4096):  # a timeout fails the test
-            pass
-
-
 def test_waiting_requests_share_a_batch_and_each_gets_its_own_reply(serve, stub):
     client = serve()
     stub.free.clear()
@@ -173,3 +123,14 @@ def test_every_image_of_a_request_takes_a_place(serve, monkeypatch):
         client.post("/api/generate", json={"images": [inline(png("red"))] * n}).status for n in (3, 2)
     ]
     assert statuses == [503, 200]
+
+
+def test_free_threads_share_a_requests_images(serve, stub):
+    stub.threads = 2
+    client = serve()
+    stub.free.clear()
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(client.post, "/api/generate", json={"images": [inline(png("red"))] * 6})
+        wait_until(lambda: len(stub.batches) == 2)
+        stub.free.set()
+    assert stub.batches == [3, 3] and reply.result().status == 200
