@@ -18,6 +18,7 @@ from runtime.serve.chat import ServedModel
 from runtime.serve.config import Config
 from runtime.serve.connection import Connection
 from runtime.serve.events import Outbox, Receiver, delivering
+from runtime.serve.heap import trimming
 from runtime.serve.intake import Intake
 from runtime.serve.metrics import Metrics
 from runtime.serve.mqtt import Mqtt
@@ -85,6 +86,7 @@ class Server:
         logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it logs bytes of bad bodies
         with ExitStack() as parts:
             parts.enter_context(self._socket)
+            parts.enter_context(trimming())
             parts.enter_context(delivering(self._outboxes))
             parts.enter_context(self._watching)
             self._batcher.start()
