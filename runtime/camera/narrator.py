@@ -68,7 +68,10 @@ class Narrator:
     def describe(self, frames: Sequence[Frame], attention: bool = False) -> list[Verdict]:
         """Which frames need the model depends on their pixels alone, so those of one call share a batch."""
         unanswered = attention and self._answer is not None and self._answer.attention is None
-        checks = [self._check(frame.picture, unanswered) for frame in frames]
+        side = self._captioner.size
+        # All are scaled first, since each whole frame pushes the checks' code and tables out of the caches.
+        scaled = [(frame.picture, frame.picture.rgb((side, side))) for frame in frames]
+        checks = [self._check(picture, rgb, unanswered) for picture, rgb in scaled]
         captions = self._caption([check.rgb for check in checks if check.rgb is not None], attention)
         verdicts = []
         for frame, check in zip(frames, checks, strict=True):
@@ -81,10 +84,8 @@ class Narrator:
                 verdicts.append(self._debouncer.choose(self._answer, frame.time, at_once=check.cut))
         return verdicts
 
-    def _check(self, picture: Picture | ArrayPicture, again: bool) -> FrameCheck:
-        side = self._captioner.size
-        rgb = picture.rgb((side, side))
-        scene = Scene.of(rgb if side >= SMALLEST_SIDE else picture.rgb((SMALLEST_SIDE, SMALLEST_SIDE)))
+    def _check(self, picture: Picture | ArrayPicture, rgb: np.ndarray, again: bool) -> FrameCheck:
+        scene = Scene.of(rgb if len(rgb) >= SMALLEST_SIDE else picture.rgb((SMALLEST_SIDE, SMALLEST_SIDE)))
         self._fault = scene.fault(self._fault)
         if self._fault or not (again or self._seen is None or scene.differs(self._seen)):
             return FrameCheck(self._fault)

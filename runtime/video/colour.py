@@ -1,14 +1,26 @@
-"""Wide-gamut and HDR video to sRGB, which is what the models are trained on.
+"""YUV, wide-gamut and HDR video to sRGB, which is what the models are trained on.
 
 FFmpeg's scaler can do this too, but spends seconds on its tables for each picture size.
 """
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ImageFilter
 
+
+class Matrix(NamedTuple):
+    name: str  # FFmpeg's
+    red: float  # the weights in luma
+    blue: float
+
+
+BT601, BT709 = Matrix("smpte170m", 0.299, 0.114), Matrix("bt709", 0.2126, 0.0722)
+BT2020 = Matrix("bt2020nc", 0.2627, 0.0593)
+FCC, SMPTE240 = Matrix("fcc", 0.30, 0.11), Matrix("smpte240m", 0.212, 0.087)
 # The codes are those of ITU-T H.273.
+MATRICES = {1: BT709, 4: FCC, 5: BT601, 6: BT601, 7: SMPTE240, 9: BT2020, 10: BT2020}
 PQ, HLG = 16, 18
 SRGB = ((0.64, 0.33), (0.30, 0.60), (0.15, 0.06))  # the chromaticities of red, green and blue
 P3 = ((0.68, 0.32), (0.265, 0.69), (0.15, 0.06))
@@ -17,6 +29,18 @@ D65 = (0.3127, 0.329)
 PAPER_WHITE = 203.0  # cd/m² in HDR video, by ITU-R BT.2408
 KNEE = 0.6  # of paper white; brighter light is compressed into what is left of the range
 LATTICE = 33
+
+
+@cache
+def from_yuv(matrix: Matrix, full_range: bool) -> np.ndarray:
+    """The affine map from 8-bit Y, U and V to R, G and B: `[3, 4]`."""
+    luma = np.array([matrix.red, 1 - matrix.red - matrix.blue, matrix.blue])
+    to_yuv = np.array(
+        [luma, ([0, 0, 1] - luma) / (2 - 2 * matrix.blue), ([1, 0, 0] - luma) / (2 - 2 * matrix.red)]
+    )
+    black, spans = (0, [255, 255, 255]) if full_range else (16, [219, 224, 224])
+    linear = np.linalg.inv(to_yuv) * 255 / spans
+    return np.column_stack([linear, -linear @ [black, 128, 128]]).astype(np.float32)
 
 
 @cache

@@ -13,10 +13,12 @@ from PIL import Image
 
 from runtime.images import upright
 from runtime.images.resizing import squash
-from runtime.video.colour import to_srgb
+from runtime.video.colour import BT601, BT709, MATRICES, from_yuv, to_srgb
 
-# By their codes in ITU-T H.273.
-MATRICES = {1: "bt709", 4: "fcc", 5: "bt470bg", 6: "smpte170m", 7: "smpte240m", 9: "bt2020nc", 10: "bt2020nc"}
+try:
+    import cv2
+except ImportError:  # a server may be installed without it
+    cv2 = None  # type: ignore[assignment]
 
 PLANAR = {
     f"yuv{full}{chroma}p" for full in ("", "j") for chroma in (420, 422, 444)
@@ -66,18 +68,14 @@ class Picture:
     def _convert(self, size: tuple[int, int], order: str) -> np.ndarray:
         frame, (width, height) = self._frame, self._turned(size)
         # Players take untagged video for BT.709 if it is HD, and for BT.601 if not.
-        matrix = MATRICES.get(frame.colorspace, "bt709" if min(self.size) >= 720 else "smpte170m")
+        matrix = MATRICES.get(frame.colorspace, BT709 if min(self.size) >= 720 else BT601)
         full = frame.color_range == 2 or frame.format.name.startswith("yuvj")
+        planar = frame.format.name in PLANAR and frame.planes[0].line_size > 0
+        if planar and width == height and size != self.size:
+            return self._squashed(width, from_yuv(matrix, full))
         tags = "color_primaries=unknown:color_trc=unknown:field_mode=prog"  # the scaler refuses some values
         if not (frame.format.is_rgb or frame.format.has_palette):
-            tags += f":colorspace={matrix}:range={'full' if full else 'limited'}"
-        if (
-            width == height
-            and size != self.size
-            and frame.format.name in PLANAR
-            and frame.planes[0].line_size > 0
-        ):
-            frame = _squashed(frame, width)
+            tags += f":colorspace={matrix.name}:range={'full' if full else 'limited'}"
         # Averaging areas is the cheapest filter that does not alias, but is too soft near the stored size.
         method = "area" if frame.width * frame.height >= 4 * width * height else "bicubic"
         filters: Filters = (
@@ -96,6 +94,20 @@ class Picture:
             converted = graph.vpull().to_ndarray()
         # A frame that needed no conversion is still the decoder's own, which later frames are built on.
         return converted.copy() if frame.format.name == order else np.ascontiguousarray(converted)
+
+    def _squashed(self, side: int, to_rgb: np.ndarray) -> np.ndarray:
+        """A model's input is resized as a photo is, plane by plane, which is also faster than FFmpeg's scaler."""
+        planes = []
+        for plane in self._frame.planes:
+            rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # type: ignore[call-overload]
+            planes.append(squash(rows[:: 2 if self._frame.interlaced_frame else 1, : plane.width], side))
+        if cv2 is None:
+            pixels = np.array(Image.fromarray(np.dstack(planes)).convert("RGB", tuple(to_rgb.flat)))
+        else:
+            pixels = cv2.transform(cv2.merge(planes), to_rgb)
+        for name, _ in self._turns:
+            pixels = pixels.swapaxes(0, 1) if name == "transpose" else np.flip(pixels, int(name == "hflip"))
+        return np.ascontiguousarray(pixels)
 
     @cached_property
     def _side_data(self) -> dict[str, bytes]:
@@ -160,15 +172,6 @@ def shown(picture: Picture | ArrayPicture, longest: int) -> Image.Image:
     width, height = picture.size[0] * picture.pixel_aspect, picture.size[1]
     scale = min(1.0, longest / max(width, height))
     return Image.fromarray(picture.rgb((max(1, round(width * scale)), max(1, round(height * scale)))))
-
-
-def _squashed(frame: av.VideoFrame, side: int) -> av.VideoFrame:
-    """A model's input is resized as a photo is, plane by plane, which is also faster than FFmpeg's scaler."""
-    planes = []
-    for plane in frame.planes:
-        rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # type: ignore[call-overload]
-        planes.append(squash(rows[:: 2 if frame.interlaced_frame else 1, : plane.width], side))
-    return av.VideoFrame.from_ndarray(np.stack(planes), "yuv444p")
 
 
 @lru_cache(maxsize=32)

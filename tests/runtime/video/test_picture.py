@@ -119,7 +119,10 @@ def test_an_interlaced_frame_shows_one_moment(tmp_path):
     assert np.abs(picture.rgb((16, 16)) - 200.0).max() < 10
 
 
-def test_a_frame_is_scaled_as_its_photo_would_be_and_without_aliasing():
+@pytest.mark.parametrize("opencv", [True, False])
+def test_a_frame_is_scaled_as_its_photo_would_be_and_without_aliasing(monkeypatch, opencv):
+    if not opencv:
+        monkeypatch.setattr("runtime.video.picture.cv2", None)
     photo = np.array(Image.open(Path(__file__).parents[3] / "examples" / "coffee.jpg").resize((1280, 720)))
     photo[:200, ::2], photo[:200, 1::2] = 0, 255
     yuv = av.VideoFrame.from_ndarray(photo, "rgb24").reformat(format="yuv420p", dst_colorspace="itu709")
