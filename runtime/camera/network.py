@@ -10,9 +10,10 @@ from dataclasses import replace
 import av
 
 from runtime.camera.device import Device, SourceDown
+from runtime.camera.live_sampler import LiveSampler
 from runtime.video import Frame, Video, VideoError
 from runtime.video.reader import LENIENT
-from runtime.video.sampling import TICKS, Schedule
+from runtime.video.sampling import TICKS, Sampler, Schedule
 
 NO_VIDEO = "it sends no video; check that this is the address of the stream, not of the camera's web page"
 REFUSALS: dict[type[Exception], str] = {
@@ -49,13 +50,13 @@ def open_address(url: str, name: str, timeout: float, every: float, closing: thr
         kind = f"{container.streams.video[0].codec_context.name.replace('mjpeg', 'jpeg')}_pipe"
         container.close()
         container = _connect(url, timeout, kind if kind in av.formats_available else None)
-    stream = Stream(container, name, closing)
+    stream = Stream(container, name, timeout, closing)
     if not stream.stills:
         return stream
     kind = container.format.name
     return Snapshots(
         stream,
-        lambda: Stream(_connect(url, timeout, kind), name, closing),
+        lambda: Stream(_connect(url, timeout, kind), name, timeout, closing),
         every or SNAPSHOT_SECONDS,
         closing,
     )
@@ -78,12 +79,14 @@ def _connect(url: str, timeout: float, format: str | None = None) -> av.containe
 class Stream(Video):
     """A recording is read through like a file. A live stream's frames come when their time has."""
 
-    def __init__(self, container: av.container.InputContainer, name: str, closing: threading.Event) -> None:
+    def __init__(
+        self, container: av.container.InputContainer, name: str, timeout: float, closing: threading.Event
+    ) -> None:
         try:
             super().__init__(container, name)
         except VideoError:
             raise SourceDown(NO_VIDEO) from None
-        self._closing = closing
+        self._timeout, self._closing = timeout, closing
         self._kind = container.format.name.split(",")[0]
         self.stills = self._kind == "image2" or self._kind.endswith("_pipe")
         if self._is_live():
@@ -100,6 +103,11 @@ class Stream(Video):
         brands = self._container.metadata.get("compatible_brands", "")
         fragmented = self._kind == "mov" and (not self._stream.frames or "iso5" in brands or "iso6" in brands)
         return fragmented or not self.duration
+
+    def _sampler(self, every: float) -> Sampler:
+        if self.live:
+            return LiveSampler(self._codec, every, self._ordered, self._timeout)
+        return super()._sampler(every)
 
     def _packets(self) -> Iterator[av.Packet]:
         packets = super()._packets()

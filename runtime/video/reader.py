@@ -112,7 +112,7 @@ class Video:
 
     def frames(self, every: float = 0.0) -> Iterator[Frame]:
         """As `read_frames`."""
-        sampler, frame = Sampler(self._codec, every, self._ordered), None
+        sampler, frame = self._sampler(every), None
         aspect = float(self._stream.sample_aspect_ratio or 1)
         for index, time, decoded in sampler.frames(self._packets()):
             yield (frame := Frame(index, time, Picture(decoded, aspect)))
@@ -120,6 +120,9 @@ class Video:
 
     def close(self) -> None:
         self._container.close()
+
+    def _sampler(self, every: float) -> Sampler:
+        return Sampler(self._codec, every, self._ordered)
 
     def _packets(self) -> Iterator[av.Packet]:
         """The picture's packets, with their timestamps in `TICKS` from the start of the clip."""

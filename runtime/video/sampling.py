@@ -17,6 +17,7 @@ class Schedule:
 
     def __init__(self, every: float) -> None:
         self._every = every
+        self._origin = 0.0
         self.due = -math.inf  # seconds
 
     def take(self, time: float) -> bool:
@@ -24,8 +25,13 @@ class Schedule:
         if time < self.due:
             return False
         if self._every:  # the microsecond makes a frame at 0.3 s due at 3 x 0.1 s
-            self.due = ((time + 2e-6) // self._every + 1) * self._every - 1e-6
+            passed = max(time - self._origin + 2e-6, 0) // self._every
+            self.due = self._origin + (passed + 1) * self._every - 1e-6
         return True
+
+    def restart(self, time: float, delay: float) -> None:
+        """Make a frame at `time` due, and count the multiples from `delay` seconds after it."""
+        self.due, self._origin = time, time + delay
 
 
 class Sampler:
