@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +14,8 @@ from runtime.folders.image_ids import ImageIds
 from runtime.images import has_image_suffix
 from train.datasets import SPLITS, Dataset, Example
 from train.datasets.annotations import MAX_CAPTION
-from train.datasets.names import fold, without_image_suffix
+from train.datasets.names import fold
+from train.datasets.path_index import PathIndex, parts_of
 
 log = logging.getLogger("edgecap")
 ImageId = int | str
@@ -100,23 +100,21 @@ class _Names:
     def __init__(self, dataset: Dataset) -> None:
         examples, ids = dataset.split("all"), ImageIds()
         self._ids = {str(example.id): example.id for example in examples}
-        self._spellings: dict[str, list[ImageId]] = defaultdict(list)
+        self._paths: PathIndex[ImageId] = PathIndex()
         for example in examples:
             names = [example.path.name, str(ids.of(str(example.path)))]
             names += [example.id] if isinstance(example.id, str) else []
-            for spelling in {fold(form) for name in names for form in (name, without_image_suffix(name))}:
-                self._spellings[spelling].append(example.id)
+            for name in names:
+                self._paths.add(parts_of(name), example.id)
 
     def find(self, name: ImageId) -> list[ImageId]:
         if str(name) in self._ids:
             return [self._ids[str(name)]]
-        parts = _parts(name)
-        endings = ("/".join(parts[start:]) for start in range(len(parts)))
-        return next((self._spellings[ending] for ending in endings if ending in self._spellings), [])
+        return list(dict.fromkeys(self._paths.at_end_of(_parts(name))))
 
 
-def _parts(name: ImageId) -> list[str]:
-    return fold(str(name).strip()).replace("\\", "/").split("/")
+def _parts(name: ImageId) -> tuple[str, ...]:
+    return parts_of(str(name).strip()) or ("",)
 
 
 def _not_on_disk(names: list[ImageId], dataset: Dataset) -> list[ImageId]:
@@ -124,7 +122,7 @@ def _not_on_disk(names: list[ImageId], dataset: Dataset) -> list[ImageId]:
     folders, ids = {example.path.parent for example in dataset.split("all")}, ImageIds()
     photos = [path for folder in folders for path in folder.iterdir() if has_image_suffix(path.name)]
     known = {fold(str(name)) for path in photos for name in (path.name, path.stem, ids.of(str(path)))}
-    return [name for name in names if _parts(name)[-1] not in known]
+    return [name for name in names if fold(_parts(name)[-1]) not in known]
 
 
 def write_results(
