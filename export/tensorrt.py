@@ -1,4 +1,4 @@
-"""`python -m export.tensorrt`: build this GPU's engines ahead of time. It needs neither torch nor onnx."""
+"""`edgecap tensorrt`: build this GPU's engines ahead of time. It needs neither torch nor onnx."""
 
 import click
 

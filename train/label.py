@@ -1,4 +1,4 @@
-"""`python -m train.label PATH... --out FILE.jsonl`: have a teacher caption photos and videos, to train on."""
+"""`edgecap label PATH... --out FILE.jsonl`: have a teacher caption photos and videos, to train on."""
 
 from pathlib import Path
 from typing import Any

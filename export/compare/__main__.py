@@ -61,7 +61,7 @@ def main(
 ) -> None:
     """Compare each engine with PyTorch: scores, equal captions, latency and throughput.
 
-    Without --data, the few photos in examples/ are used.
+    Without --data, an editable install uses the few photos in examples/.
     """
     from export.compare.comparison import Options, compare
     from export.compare.models import bundle_for
@@ -69,8 +69,8 @@ def main(
     from train.checkpoint import load_checkpoint
     from train.evaluation.unseen import unseen
 
-    if not (data or EXAMPLES.is_dir()):
-        raise EdgecapError("the example photos come with a clone only; name a data set with --data")
+    if not (data or (EXAMPLES / "captions.csv").is_file()):
+        raise EdgecapError("name a data set with --data, such as a clone's examples folder")
     dataset, checkpoint = load_dataset(data or EXAMPLES, images), load_checkpoint(model)
     guard_outputs([json_file], [*dataset.files, checkpoint.path], marked(b'"startup_s"', b'"cider_change"'))
     asked, split = split, split or (dataset.scoring_split if data else "all")
