@@ -13,6 +13,7 @@ from tests.pictures import picture
 from train.checkpoint import load_checkpoint
 from train.datasets import load_dataset
 from train.models.reference import ReferenceCaptioner
+from train.training import Training, train
 
 FORMAT_1 = Path(__file__).parent / "format1"
 # It has a shortlist, which leaves out "yellow", and `captions.json`: that release's captions and confidences.
@@ -40,6 +41,12 @@ def test_a_checkpoint_of_format_2_keeps_its_endings_photos_and_rehearsal_set():
     rehearsed = reference.caption_features(model.rehearsal.decode(model.rehearsal.codes))
     assert {caption.text for caption in rehearsed} == set(TRUTHS)
     assert (len(rehearsed), len(checkpoint.photos)) == (66, 65)  # two of the pictures are the same
+
+
+def test_a_model_fine_tuned_from_format_1_does_not_claim_to_know_all_its_photos(shapes, tmp_path):
+    for source, known in ((FORMAT_1, False), (FORMAT_2, True)):
+        options = Training(init=str(source), out=tmp_path / source.name, changes={"epochs": 1})
+        assert train(load_dataset(shapes), options).knows_its_photos == known
 
 
 def test_a_bundle_of_format_1_captions_and_passes_its_check():

@@ -9,6 +9,7 @@ import click
 from runtime.cli import command, threads_option
 from train.datasets import Dataset, NoCaptions, load_dataset, load_photos
 from train.datasets.options import images_option
+from train.datasets.sentences import load_sentences
 from train.loop.recipe import EMBEDDINGS, LOSSES
 
 log = logging.getLogger("edgecap")
@@ -25,13 +26,19 @@ COUNT, RATE = click.IntRange(1), click.FloatRange(0)
     help="A data set, labels or, with --teacher, a folder of photos. Repeat it to mix; the first is validated on.",
 )
 @click.option(
+    "--sentences",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    multiple=True,
+    help="Also learn from captions that have no photos: JSON lines, each with several about one scene.",
+)
+@click.option(
     "--weight",
     type=click.FloatRange(0, 100, min_open=True),
     multiple=True,
-    help="For each --data in turn, how often an epoch shows its photos.  [default: 1]",
+    help="For each --data and then each --sentences, how often an epoch shows it.  [default: 1]",
 )
 @images_option
-@click.option("--recipe", type=click.Choice(["tuned", "published", "general"]), default="tuned")
+@click.option("--recipe", type=click.Choice(["tuned", "published", "general", "further"]), default="tuned")
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="[default: runs/NAME]")
 @click.option("--init", help="Fine-tune this checkpoint: a folder or a name.")
 @click.option("--limit", type=COUNT, help="Train on each source's first N images only.")
@@ -57,6 +64,7 @@ COUNT, RATE = click.IntRange(1), click.FloatRange(0)
 def main(
     model: str | None,
     data: tuple[Path, ...],
+    sentences: tuple[Path, ...],
     weight: tuple[float, ...],
     images: Path | None,
     recipe: str,
@@ -69,8 +77,8 @@ def main(
     **changes: Any,
 ) -> None:
     """Train a captioning model. Run it again to resume."""
-    if len(weight) not in (0, len(data)):
-        raise click.UsageError(f"give a --weight for each of the {len(data)} --data, or none")
+    if len(weight) not in (0, count := len(data) + len(sentences)):
+        raise click.UsageError(f"give a --weight for each of the {count} sources, or none")
     if images and len(data) > 1:
         log.info("--images goes with the first --data, %s", data[0])
     import torch
@@ -81,7 +89,8 @@ def main(
     datasets = [
         _load(path, None if index else images, limit, changes["teacher"]) for index, path in enumerate(data)
     ]
-    sources = [Source(*pair, limit) for pair in zip(datasets, weight or [1.0] * len(data), strict=True)]
+    datasets += map(load_sentences, sentences)
+    sources = [Source(*pair, limit) for pair in zip(datasets, weight or [1.0] * count, strict=True)]
     chosen = {name: value for name, value in changes.items() if value is not None}
     result = train(sources, Training(model, recipe, out, init, encoder, glove, chosen))
     if scores := result.training["validation"]:

@@ -45,6 +45,11 @@ class Checkpoint:
         packed = self.training.get("photos", "")
         return frozenset(packed[at : at + PHOTO_DIGITS] for at in range(0, len(packed), PHOTO_DIGITS))
 
+    @property
+    def knows_its_photos(self) -> bool:
+        """Not if it, its source or its teacher is of format 1."""
+        return "photos" in self.training and self.training.get("all_photos", True)
+
     def has_seen(self, identity: str) -> bool:
         return identity[:PHOTO_DIGITS] in self.photos
 

@@ -69,7 +69,8 @@ def _train(plan: Plan, mixture: Mixture) -> Checkpoint:
         model = (model or initial_model(plan, mixture, source, teaching)).to(device)
     run.facts = _facts(mixture, [found for found in (init, teacher) if found])
     words = len(model.vocabulary.words)
-    log.info("Training on %d images, with %d words, on %s", len(mixture.train), words, device)
+    log.info("Training on %d images, with %d words, on %s", mixture.photos, words, device)
+    source = None if plan.recipe.continues else source
     frozen = not any(stage.encoder_rate for stage in plan.recipe.stages)
     material = Material(
         mixture,
@@ -80,7 +81,7 @@ def _train(plan: Plan, mixture: Mixture) -> Checkpoint:
     )
     model = fit(run, model, material)
     if not distributed.rank():
-        scores, run.shortlist = finish(model, material, source)
+        scores, run.shortlist = finish(model, material, source, run.history)
         run.finish(model, scores.as_dict())
         if not frozen:  # no other run has this encoder
             FeatureCache(model.encoder, exact=False).shards.discard()
@@ -95,5 +96,6 @@ def _facts(mixture: Mixture, parents: list[Checkpoint]) -> dict[str, Any]:
     return {
         "sources": sources,
         "validation_teacher": next((one.teacher for one in mixture.val if one.teacher), None),
-        "photos": pack_photos(identities(mixture.train), parents),
+        "photos": pack_photos(identities(mixture.train[: mixture.photos]), parents),
+        "all_photos": all(parent.knows_its_photos for parent in parents),
     }

@@ -10,9 +10,11 @@ from runtime.errors import EdgecapError
 from train.datasets.dataset import Dataset
 from train.datasets.example import Example
 from train.datasets.identity import identities
+from train.datasets.sentences import SENTENCES
 
 log = logging.getLogger("edgecap")
 POOL = "pool:"  # how the name of a teacher that retrieves sentences starts
+SMALLEST_GROUP = 3  # sentences; fewer say too little of a scene, and make a poor reward
 HELD_OUT = "05"  # identities below this, 2% of them, stay out of a later source that people did not caption
 
 
@@ -37,18 +39,24 @@ class Part:
 
 @dataclass(frozen=True)
 class Mixture:
-    train: tuple[Example, ...]
+    train: tuple[Example, ...]  # photos, then groups of sentences that have none
     parts: tuple[Part, ...]
     val: tuple[Example, ...]  # the first source's: it chooses epochs, and gives the scores
     held_out: tuple[Example, ...]  # the other sources' validation photos, for the confidence
     first: Dataset
+    sentences: tuple[Dataset, ...] = ()  # whole, with the groups that are not trained on
+
+    @property
+    def photos(self) -> int:
+        """How many of `train` are."""
+        return sum(len(part.rows) for part in self.parts if part.kind != SENTENCES)
 
     def draw(self, shares: Mapping[str, float], epoch: int, seed: int) -> np.ndarray:
         """The rows of one epoch. Shares only weigh the kinds against each other: a lone kind is taken whole."""
-        most = max(shares[part.kind] for part in self.parts)
+        most = max(shares[part.kind] for part in self.parts if part.kind != SENTENCES)
         drawn = []
         for index, part in enumerate(self.parts):
-            weight = part.weight * (shares[part.kind] / most if most else 1)
+            weight = part.weight * (shares[part.kind] / most if most else part.kind != SENTENCES)
             count = int(np.ceil(weight * len(part.rows)))
             order = np.random.default_rng([seed, index]).permutation(part.rows)
             drawn.append(order.take(np.arange(epoch * count, (epoch + 1) * count), mode="wrap"))
@@ -65,7 +73,48 @@ def kind_of(examples: Sequence[Example]) -> str:
 
 
 def mix(sources: Sequence[Source]) -> Mixture:
-    """No photo that any source holds out is trained on."""
+    """No photo that any source holds out is trained on, nor a group of sentences about one."""
+    photos = [source for source in sources if source.dataset.format != SENTENCES]
+    if not photos:
+        raise EdgecapError("sentences alone cannot teach what photos look like; add a captioned data set")
+    mixture = _mix_photos(photos)
+    if unpictured := [source for source in sources if source.dataset.format == SENTENCES]:
+        examples = (example for source in photos for example in source.dataset.split("all"))
+        pictured = {_plain(text) for one in examples if one.teacher is None for text in one.captions}
+        for source in unpictured:
+            mixture = _with_sentences(mixture, source, pictured)
+    return mixture
+
+
+def _with_sentences(mixture: Mixture, source: Source, pictured: set[str]) -> Mixture:
+    """A group is about a photo at hand if half of it is among `pictured`; one stock sentence is only chance."""
+    data = source.dataset
+    kept = [
+        group
+        for group in data.train
+        if len(group.captions) >= SMALLEST_GROUP
+        and 2 * sum(_plain(text) in pictured for text in group.captions) < len(group.captions)
+    ]
+    if not kept:
+        raise EdgecapError(
+            f"{data.source} has no group of {SMALLEST_GROUP} sentences or more about a scene that the photos lack; "
+            'give JSON lines such as {"captions": ["A dog runs.", "A dog on a lawn.", "A running dog."]}'
+        )
+    if dropped := len(data.train) - len(kept):
+        log.info(
+            "Left out %d groups of %s, which have under %d sentences or describe another source's photos",
+            *(dropped, data.source, SMALLEST_GROUP),
+        )
+    train = mixture.train + tuple(kept[: source.limit])
+    part = Part(data.source.name, SENTENCES, source.weight, range(len(mixture.train), len(train)))
+    return replace(mixture, train=train, parts=(*mixture.parts, part), sentences=(*mixture.sentences, data))
+
+
+def _plain(text: str) -> str:
+    return "".join(filter(str.isalnum, text.lower()))
+
+
+def _mix_photos(sources: Sequence[Source]) -> Mixture:
     datasets = [sources[0].dataset.for_training(), *(_later(source.dataset) for source in sources[1:])]
     held = set(identities([e for data in datasets for e in data.val + data.test])) if sources[1:] else set()
     train: list[Example] = []

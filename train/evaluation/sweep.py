@@ -74,9 +74,9 @@ def _scorer(dataset: Dataset, checkpoint: Checkpoint, scoring: Scoring) -> Score
     scorer = Scorer(dataset, scoring, examples, [checkpoint.path])
     if overlap:
         scorer.warn(overlap)
-    if "photos" not in checkpoint.training:
+    if not checkpoint.knows_its_photos:
         scorer.warn_of_training_split()
-        unknown = f"{checkpoint.name} does not record its training photos"
+        unknown = f"{checkpoint.name} does not record all its training photos"
         if dataset.seeded or (split == "val" and not dataset.train):
             scorer.warn(f"{unknown}; if it learnt from this data, it may have seen the scored ones")
         else:

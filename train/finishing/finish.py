@@ -1,7 +1,9 @@
 """Everything that follows the last epoch."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,14 +22,17 @@ log = logging.getLogger("edgecap")
 MOST_HELD_OUT = 1500  # photos of the later sources
 
 
-def finish(model: Model, material: Material, source: Model | None) -> tuple[Scores, list[int] | None]:
+def finish(
+    model: Model, material: Material, source: Model | None, history: Sequence[dict[str, Any]]
+) -> tuple[Scores, list[int] | None]:
     """Complete `model`, which was fine-tuned from `source`. Gives its validation scores and its shortlist."""
     mixture, recipe = material.mixture, material.corpus.recipe
     validation = ScoredSplit(model, mixture.val)
     # The last epochs' photos, whose features are at hand.
-    stage, epochs = recipe.stages[-1], sum(stage.epochs for stage in recipe.stages)
-    rows = np.unique(np.concatenate([material.drawn(stage, epochs - 1 - n) for n in range(stage.epochs)]))
-    rows = np.random.default_rng(0).permutation(rows)[:MOST_IMAGES]
+    last = history[-1]["stage_index"]
+    epochs = sum(entry["stage_index"] == last for entry in history)
+    rows = material.shown(recipe.stages[last], len(history) - epochs, epochs)
+    rows = np.random.default_rng(0).permutation(rows[rows < mixture.photos])[:MOST_IMAGES]
     seen = FeatureCache(model.encoder, exact=False).features(
         [e.path for e in mixture.train], 0, rows.tolist()
     )

@@ -14,6 +14,7 @@ from train import hardware
 from train.inputs.batches import Batch, Corpus, Rows
 from train.inputs.contents import content_key
 from train.inputs.features import Features
+from train.inputs.imagined import Imagined
 from train.inputs.views import is_mirrored, view_of
 
 
@@ -25,8 +26,8 @@ class Reader:
     reversed: Sequence[bool]  # by decoder; empty if the objective needs no targets
     paths: Sequence[Path]
     size: int
-    cached: Mapping[int, Features] | None  # by view
-    teacher: Features | None
+    cached: Mapping[int, Features | Imagined] | None  # by view
+    teacher: Features | Imagined | None
 
     def read(self, rows: Rows, views: np.ndarray) -> Batch:
         captions, unreadable = rows.captions, np.zeros(len(views), bool)

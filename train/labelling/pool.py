@@ -1,9 +1,5 @@
 """A teacher that writes nothing: it gives each photo the nearest of a pool's sentences, by SigLIP2."""
 
-import gzip
-import json
-import lzma
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from runtime.errors import EdgecapError, ImageError
+from runtime.errors import ImageError
 from runtime.images import prepare
 from train import hardware
+from train.datasets.sentences import read_groups
 from train.datasets.sources import POOL
-from train.datasets.text import COMPRESSED, kind_of
 from train.inputs.features import FeatureCache
-from train.labelling.pool_embeddings import embed_pool
+from train.inputs.sentence_embeddings import embed_pool
 from train.metrics.ngrams import spans
 from train.models.edge import EDGE_LARGE
 from train.models.encoders import Encoder
@@ -28,7 +24,6 @@ SENTENCES = 10  # that a photo is given
 CENTRALITY = 0.3  # the weight of agreeing with the other candidates, beside nearness to the photo
 TEMPERATURE = 0.02  # of the groups' weights in that
 MARGIN = 0.07  # by which a sentence's score may trail the best one's
-LARGEST_GROUP = 8
 
 
 class Pool:
@@ -41,7 +36,7 @@ class Pool:
 
     def __init__(self, files: Sequence[Path]) -> None:
         self.name = POOL + "+".join(file.name.partition(".")[0] for file in files)
-        groups = [_read(file) for file in files]
+        groups = [read_groups(file) for file in files]
         by_file = [[text for group in found for text in group] for found in groups]
         self.sentences = [text for texts in by_file for text in texts]
         encoder = Encoder(EDGE_LARGE.encoder.pinned()).to(hardware.device())
@@ -81,34 +76,3 @@ class Pool:
             )
             chosen.append(rows[best.indices[best.values >= best.values[0] - MARGIN]].tolist())
         return chosen
-
-
-def _read(file: Path) -> list[list[str]]:
-    """Groups of sentences."""
-    groups, records = [], kind_of(file.name) in (".jsonl", ".ndjson")
-    if not records and kind_of(file.name) not in (".txt", ""):
-        raise EdgecapError(
-            f"{file} is no pool; give a .txt with a sentence a line, or a .jsonl with captions"
-        )
-    try:
-        with COMPRESSED.get(file.suffix.lower(), open)(file, "rt", encoding="utf-8-sig") as lines:
-            for number, line in enumerate(lines, 1):
-                texts = _captions_in(line, f"{file}, line {number}") if records and line.strip() else [line]
-                if group := [" ".join(text.split()) for text in texts if text.strip()]:
-                    groups.append(group[:LARGEST_GROUP])
-    except (UnicodeError, lzma.LZMAError, gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise EdgecapError(f"{file} is not UTF-8 text, or is cut short: {error}") from error
-    if not groups:
-        raise EdgecapError(f"{file} has no sentences")
-    return groups
-
-
-def _captions_in(line: str, place: str) -> list[str]:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
-        record = None
-    texts = record.get("captions") if isinstance(record, dict) else None
-    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
-        raise EdgecapError(f'{place}: expected a record such as {{"captions": ["A dog runs."]}}')
-    return texts

@@ -74,10 +74,13 @@ def make_plan(training: Training, mixture: Mixture) -> Plan:
         raise EdgecapError(
             f"the photos in {bare[0]} have no captions; write some with `edgecap label`, or pass --teacher edge-large"
         )
-    recipes, images = DESIGNS[design].recipes, len(mixture.train)
+    recipes, images = DESIGNS[design].recipes, mixture.photos
     if training.recipe not in recipes:
         raise EdgecapError(f"{design} has no {training.recipe} recipe; use --recipe {' or '.join(recipes)}")
-    recipe = _for_fine_tuning(recipes[training.recipe]) if init else recipes[training.recipe]
+    recipe = recipes[training.recipe]
+    if recipe.continues and not init:
+        raise EdgecapError(f"the {training.recipe} recipe goes on from a trained model; name it with --init")
+    recipe = _for_fine_tuning(recipe) if init and not recipe.continues else recipe
     if few := images < FEW_IMAGES and recipe.stages[0].anneal:
         recipe = _for_few(recipe, images, changes.get("batch"), bool(init))
     recipe = _changed(recipe, changes, len(mixture.parts[0].rows), training.glove)

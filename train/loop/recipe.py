@@ -16,6 +16,7 @@ class Shares:
     labelled: float = 1.0  # a vision-language model
     retrieved: float = 1.0  # the nearest sentences of a pool
     taught: float = 1.0  # the photos had none, so the run's teacher did
+    sentences: float = 1.0  # they have no photos. A stage that trains the encoder cannot use them
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Recipe:
     feature_dropout: float = 0.0
     frequency_bias: bool = False  # logits start at the words' log frequencies
     inherit_decoder: bool = False  # from a teacher of the same kind, with its words
+    continues: bool = False  # runs whole from `--init`, which otherwise fine-tunes gently
     # Every stage
     loss: str = "plain"
     seed: int = 0

@@ -10,6 +10,7 @@ from runtime.errors import EdgecapError
 from train.datasets.sources import Mixture
 from train.inputs.batches import Corpus, Rows
 from train.inputs.features import FeatureCache, Features
+from train.inputs.imagined import Imagined, Pairing
 from train.inputs.loader import Reader
 from train.inputs.views import CAMERA, UPSIDE_DOWN
 from train.loop import distributed
@@ -34,8 +35,13 @@ class Material:
 
     def drawn(self, stage: Stage, epoch: int) -> np.ndarray:
         """`epoch` counts from the start of the run, so that stages go on through a source where others left off."""
-        images = self.mixture.draw(asdict(stage.shares), epoch, self.corpus.recipe.seed)
+        shares = replace(stage.shares, sentences=0) if stage.encoder_rate else stage.shares
+        images = self.mixture.draw(asdict(shares), epoch, self.corpus.recipe.seed)
         return images[self.corpus.captions.counts[images] > 0]
+
+    def shown(self, stage: Stage, first_epoch: int, epochs: int) -> np.ndarray:
+        """The rows that any of these epochs draws."""
+        return np.unique(np.concatenate([self.drawn(stage, first_epoch + n) for n in range(epochs)]))
 
     def updates(self, stage: Stage) -> int:
         """In one epoch, for each process; a little over, if some photos are unreadable."""
@@ -49,23 +55,30 @@ class StageRun:
     def __init__(self, model: Model, material: Material, stage: Stage, first_epoch: int) -> None:
         self.material, self.stage, self.first_epoch = material, stage, first_epoch
         paths = [example.path for example in material.mixture.train]
-        images = np.unique(
-            np.concatenate([material.drawn(stage, first_epoch + n) for n in range(stage.epochs)])
-        )
+        rows = material.shown(stage, first_epoch, stage.epochs)
+        images = rows[rows < material.mixture.photos]
         rewarded = stage.objective == SELF_CRITICAL
         with distributed.leader_first():
+            pairing = Pairing(material.mixture, rows, first_epoch) if len(rows) > len(images) else None
+            images = np.union1d(images, pairing.photos) if pairing else images
             cached = None if stage.encoder_rate else self._cached(model, paths, images)
             teacher = None
             if material.teacher and not rewarded:
                 teacher = FeatureCache(material.teacher.encoder, exact=False).features(
                     paths, 0, images.tolist()
                 )
+        views: dict[int, Features | Imagined] = dict(cached or {})
+        taught = pairing.imagine(teacher) if pairing and teacher else teacher
+        if pairing and cached:
+            views[0] = pairing.imagine(cached[0])
         self.readable = np.ones(len(paths), bool)
-        for features in filter(None, [teacher, cached[0] if cached else None]):
+        for features in filter(None, [taught, views.get(0)]):
             self.readable &= features.readable
         check_readable(self.readable[images].mean(), material.mixture)
         directions = () if rewarded else model.reversed
-        self.reader = Reader(material.corpus, directions, paths, model.config.encoder.size, cached, teacher)
+        self.reader = Reader(
+            material.corpus, directions, paths, model.config.encoder.size, views or None, taught
+        )
 
         for decoder in model.decoders:
             decoder.embed.requires_grad_(material.corpus.recipe.embedding == "learnt")
@@ -74,7 +87,7 @@ class StageRun:
         torch.manual_seed(hash((material.corpus.recipe.seed, first_epoch)))
         objective: nn.Module
         if rewarded:
-            objective = SelfCritical(model, material.corpus.captions, images, stage.naming)
+            objective = SelfCritical(model, material.corpus.captions, rows, stage.naming)
         elif material.teacher and teacher:
             objective = WordLoss(stage.label_smoothing, Distillation(model, material.teacher, teacher))
         else:

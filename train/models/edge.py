@@ -66,6 +66,20 @@ class Edge(Decoder):
 _GENERAL = replace(TUNED, min_count=5, dropout=0.15, feature_dropout=0.1)
 _BROAD = replace(WORDS, batch=64, camera=True, captions=5)
 _NAMING = replace(REWARD, naming=0.5, camera=True)
+_DISTIL = replace(
+    _BROAD,
+    views=16,
+    captions=2,
+    captions_per_row=2,
+    learning_rate=2e-3,
+    muon_rate=2e-3,
+    weight_decay=0.02,
+    encoder_rate=1e-3,
+    encoder_muon=True,
+)
+_SETTLE = replace(_BROAD, epochs=2, learning_rate=1.5e-3, muon_rate=1e-3)
+# Going on from a general model with sentences that have no photos. They are many, so a new word must be common.
+_FURTHER = replace(_GENERAL, continues=True, min_count=60)
 
 EDGE = Design(
     Edge,
@@ -82,19 +96,18 @@ EDGE = Design(
             feature_dropout=0.0,
             inherit_decoder=True,
             stages=(
-                replace(
-                    _BROAD,
-                    epochs=5,
-                    views=16,
-                    captions=2,
-                    captions_per_row=2,
-                    learning_rate=2e-3,
-                    muon_rate=2e-3,
-                    weight_decay=0.02,
-                    encoder_rate=1e-3,
-                    encoder_muon=True,
-                ),
+                replace(_DISTIL, epochs=5),
                 replace(_NAMING, epochs=3, views=1, shares=Shares(taught=0.15, retrieved=0)),
+            ),
+        ),
+        "further": replace(
+            _FURTHER,
+            dropout=0.05,
+            feature_dropout=0.0,
+            stages=(
+                replace(_DISTIL, epochs=5, views=32, shares=Shares(people=0.5)),
+                replace(_SETTLE, views=1, shares=Shares(people=0.5, taught=0.25, retrieved=0)),
+                replace(_NAMING, epochs=3, views=1, shares=Shares(people=0.5, taught=0.2, retrieved=0)),
             ),
         ),
     },
@@ -109,10 +122,15 @@ EDGE_LARGE = replace(
             _GENERAL,
             stages=(
                 replace(_BROAD, epochs=3, views=1),
-                replace(
-                    _BROAD, epochs=2, learning_rate=1.5e-3, muon_rate=1e-3, shares=Shares(retrieved=0.05)
-                ),
+                replace(_SETTLE, shares=Shares(retrieved=0.05)),
                 replace(_NAMING, epochs=5, shares=Shares(retrieved=0.1)),
+            ),
+        ),
+        "further": replace(
+            _FURTHER,
+            stages=(
+                replace(_SETTLE, epochs=3, shares=Shares(retrieved=0.2)),
+                replace(_NAMING, epochs=4, shares=Shares(retrieved=0.1, sentences=0.6)),
             ),
         ),
     },

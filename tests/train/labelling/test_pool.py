@@ -11,7 +11,9 @@ from torch.nn import functional
 
 from runtime.errors import EdgecapError, ImageError
 from tests.pictures import SIZE, picture, write_siglip
-from train.labelling import pool, pool_embeddings
+from train.datasets.sentences import read_groups
+from train.inputs import sentence_embeddings
+from train.labelling import pool
 from train.models.encoders import Encoder, EncoderConfig
 
 
@@ -28,7 +30,7 @@ def tower(once, monkeypatch, tmp_path):
         read.extend(texts)
         return functional.normalize(torch.stack([places[text] for text in texts]))
 
-    monkeypatch.setattr(pool_embeddings, "_TextTower", lambda name: embed)
+    monkeypatch.setattr(sentence_embeddings, "_TextTower", lambda name: embed)
     return read
 
 
@@ -60,10 +62,10 @@ def test_sentences_that_the_tower_did_not_read_are_placed_by_their_words(monkeyp
     def embed(texts):
         return functional.normalize(torch.stack([sum(vectors[int(w[1:])] for w in t.split()) for t in texts]))
 
-    monkeypatch.setattr(pool_embeddings, "_TextTower", lambda name: embed)
+    monkeypatch.setattr(sentence_embeddings, "_TextTower", lambda name: embed)
     for name, value in {"SMALL": 10, "SAMPLE": 700, "WIDTH": 64, "EPOCHS": 30}.items():
-        monkeypatch.setattr(pool_embeddings, name, value)
-    cosines = (pool_embeddings.embed_pool("tower", 16, [texts]).float() * embed(texts)).sum(1)
+        monkeypatch.setattr(sentence_embeddings, name, value)
+    cosines = (sentence_embeddings.embed_pool("tower", 16, [texts]).float() * embed(texts)).sum(1)
     assert cosines.min() > 0.8 and (cosines < 0.99).any()
 
 
@@ -72,7 +74,7 @@ def test_sentences_that_the_tower_did_not_read_are_placed_by_their_words(monkeyp
 )
 def test_groups_are_read_as_written(tmp_path, groups):
     (tmp_path / "pool.jsonl").write_text("\n".join(json.dumps({"captions": group}) for group in groups))
-    assert pool._read(tmp_path / "pool.jsonl") == [
+    assert read_groups(tmp_path / "pool.jsonl") == [
         [" ".join(text.split()) for text in group] for group in groups
     ]
 
@@ -82,7 +84,7 @@ def test_groups_are_read_as_written(tmp_path, groups):
     [
         ("a.jsonl", b'{"captions": ["a"]}\n{"captions": "a dog"}', "line 2"),
         ("A.JSONL", b'{"captions": ["a"]}\na dog', "line 2"),
-        ("a.csv", b"image,caption\na.jpg,a dog", "no pool"),
+        ("a.csv", b"image,caption\na.jpg,a dog", "not a file of sentences"),
         ("a.txt", b"caf\xe9", "not UTF-8"),
         ("a.txt", b"\n \n", "no sentences"),
         ("a.jsonl.xz", lzma.compress(b'{"captions": ["a"]}')[:-9], "cut short"),

@@ -1,4 +1,4 @@
-"""SigLIP2's embeddings of a pool's sentences.
+"""SigLIP2's embeddings of sentences.
 
 Its text tower takes 25 ms a sentence, which is nearly two hours for COCO's. So it reads a sample that covers the pool's
 words, and a bag-of-words network fitted to that sample embeds the others.
@@ -31,12 +31,31 @@ WIDTH, EPOCHS = 512, 12
 
 def embed_pool(name: str, width: int, files: Sequence[Sequence[str]]) -> Tensor:
     """Unit vectors `[sentences, width]` for the sentences of all files, end to end."""
-    shards = Shards(cache_folder("sentences") / digest(name), (width,), "float16")
-    sentences = [sentence for file in files for sentence in file]
-    read = list(
-        dict.fromkeys(text for file in files for text in (file if len(file) <= SMALL else _cover(file)))
-    )
-    exact = _exact(name, read, shards)
+    read = list(dict.fromkeys(text for file in files for text in _sample(file)))
+    return _embed(name, width, read, [sentence for file in files for sentence in file])
+
+
+def embed_groups(name: str, width: int, groups: Sequence[Sequence[str]], typical: Sequence[str]) -> Tensor:
+    """The mean of each group's unit vectors, in fp16.
+
+    The tower reads a sample of the `typical` sentences, which it may have read for a pool, or of all if those are few.
+    """
+    if len(typical) < SAMPLE:
+        typical = list(dict.fromkeys(text for group in groups for text in group))
+    read = list(dict.fromkeys(_sample(typical)))
+    shards = Shards(cache_folder("sentences") / digest([name, read]), (width,), "float16")
+    keys = [_key("\n".join(group)) for group in groups]
+    if missing := {key: group for key, group in zip(keys, groups, strict=True) if key not in shards}:
+        embedded = _embed(name, width, read, [text for group in missing.values() for text in group])
+        sizes = torch.tensor([len(group) for group in missing.values()])
+        rows = torch.arange(len(embedded))
+        means = functional.embedding_bag(rows, embedded, sizes.cumsum(0) - sizes, mode="mean")
+        shards.add(list(missing), means.float().numpy())
+    return torch.from_numpy(shards.read(keys))
+
+
+def _embed(name: str, width: int, read: Sequence[str], sentences: Sequence[str]) -> Tensor:
+    exact = _exact(name, read, Shards(cache_folder("sentences") / digest(name), (width,), "float16"))
     rows = {text: row for row, text in enumerate(read)}
     if all(text in rows for text in sentences):
         return exact[[rows[text] for text in sentences]].to(hardware.fast_dtype())
@@ -46,8 +65,14 @@ def embed_pool(name: str, width: int, files: Sequence[Sequence[str]]) -> Tensor:
     return embedded
 
 
-def _cover(sentences: Sequence[str]) -> list[str]:
-    """A seeded sample that has each recurring word twice, if there is room."""
+def _key(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="replace")).digest()[:20]
+
+
+def _sample(sentences: Sequence[str]) -> Sequence[str]:
+    """All of a few. Of many, a seeded sample that has each recurring word twice, if there is room."""
+    if len(sentences) <= SMALL:
+        return sentences
     shuffled = [sentences[row] for row in np.random.default_rng(0).permutation(len(sentences))]
     words = [set(tokenize(text)) for text in shuffled]
     counts = Counter(word for found in words for word in found)
@@ -62,7 +87,7 @@ def _cover(sentences: Sequence[str]) -> list[str]:
 
 @torch.no_grad()
 def _exact(name: str, sentences: Sequence[str], shards: Shards) -> Tensor:
-    keys = [hashlib.sha256(text.encode(errors="replace")).digest()[:20] for text in sentences]
+    keys = [_key(text) for text in sentences]
     if missing := [(key, text) for key, text in zip(keys, sentences, strict=True) if key not in shards]:
         tower = _TextTower(name)
         for start in tqdm(range(0, len(missing), 512), desc="Sentences", disable=None, leave=False):
@@ -81,7 +106,7 @@ class _TextTower:
         try:
             self.tokenizer, model = AutoTokenizer.from_pretrained(name), SiglipTextModel.from_pretrained(name)
         except OSError as error:
-            raise EdgecapError(f"cannot fetch {name}, which ranks a pool's sentences: {error}") from error
+            raise EdgecapError(f"cannot fetch {name}, which reads the sentences: {error}") from error
         if accelerated.available():
             for path, layer in list(model.named_modules()):
                 if isinstance(layer, nn.Linear) and ".layers." in f".{path}":
