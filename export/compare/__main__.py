@@ -78,8 +78,8 @@ def main(
     examples = examples[:limit]
     if overlap:
         log.warning("%s", overlap)
-    elif data and "photos" not in checkpoint.training and (split != "test" or dataset.seeded):
-        log.warning("%s does not record its training photos, and may have seen these", checkpoint.name)
+    elif data and not checkpoint.knows_its_photos and (split != "test" or dataset.seeded):
+        log.warning("%s does not record all its training photos, and may have seen these", checkpoint.name)
     bundle = bundle_for(checkpoint, model or DEFAULT_MODEL, dataset if data else None)
     log.info("Comparing on %d images of %s (split: %s), beam %d", len(examples), dataset.source, split, beam)
     options = Options(backend, precision, beam, threads, peer, peers, photos, rounds, vlm_images=vlm_limit)
