@@ -130,8 +130,10 @@ def test_a_folder_without_captions_says_what_to_add(tmp_path):
         load_dataset(photos(tmp_path, "a.jpg"))
 
 
-def test_every_example_photo_has_five_references():
-    captions = captions_of(load_dataset(Path(__file__).parents[3] / "examples"))
+def test_every_example_photo_has_five_model_labelled_references():
+    dataset = load_dataset(Path(__file__).parents[3] / "examples")
+    assert all(example.teacher for example in dataset.split("all"))
+    captions = captions_of(dataset)
     names = ["astronaut.jpg", "cat.jpg", "coffee.jpg", "photographer.jpg", "rocket.jpg"]
     assert {name: len(texts) for name, texts in captions.items()} == dict.fromkeys(names, 5)
 
