@@ -32,18 +32,35 @@ FPS = Fraction(30000, 1001)
 PAN = 14  # pixels a frame: enough for the model to run on every one
 
 
-def make_video(folder: Path, seconds: float, gop: int, megabits: float) -> Path:
-    """One group of pictures is encoded, and copied until the file is long enough."""
+def make_video(folder: Path, seconds: float, gop: int, megabits: float, noise: int) -> Path:
+    """One group of pictures is encoded, and copied until the file is long enough. An earlier file is reused."""
+    video = folder / f"{seconds:g}s-gop{gop}-{megabits:g}M-noise{noise}.mp4"
+    if not video.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            short, long = Path(scratch, "short.mp4"), Path(scratch, "long.mp4")
+            encode(short, gop, megabits, noise)
+            repeat(short, long, gop, seconds)
+            long.rename(video)
+    print(f"1080p H.264 at {video.stat().st_size * 8e-6 / seconds:.1f} Mbit/s, a keyframe in {gop} frames")
+    return video
+
+
+def encode(path: Path, gop: int, megabits: float, noise: int) -> None:
     photo = np.asarray(Image.open(ROOT / "examples" / "coffee.jpg").resize((1920, 1080)))
-    short, long = folder / "short.mp4", folder / "long.mp4"
-    with av.open(str(short), "w") as output:
+    with av.open(str(path), "w") as output:
         options = {"preset": "veryfast", "b": f"{megabits}M", "x264-params": f"keyint={gop}:scenecut=0"}
         stream = output.add_stream("libx264", FPS, options, width=1920, height=1080)
-        noise = np.random.default_rng(0)  # a sensor's; a clean pan would not use its bit rate
+        dice = np.random.default_rng(0)
         for index in range(gop):
-            frame = cv2.add(np.roll(photo, index * PAN, axis=1), noise.integers(0, 8, photo.shape, np.uint8))
+            frame = cv2.add(
+                np.roll(photo, index * PAN, axis=1), dice.integers(0, noise + 1, photo.shape, np.uint8)
+            )
             output.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         output.mux(stream.encode())
+
+
+def repeat(short: Path, long: Path, gop: int, seconds: float) -> None:
     with av.open(str(short)) as source, av.open(str(long), "w") as output:
         track = source.streams.video[0]
         stream = output.add_stream_from_template(track)
@@ -55,8 +72,6 @@ def make_video(folder: Path, seconds: float, gop: int, megabits: float) -> Path:
                 packet.stream, packet.time_base, packet.is_keyframe = stream, track.time_base, keyframe
                 packet.duration = track.duration // gop
                 output.mux(packet)
-    print(f"1080p H.264 at {short.stat().st_size * 8e-6 * FPS / gop:.1f} Mbit/s, a keyframe in {gop} frames")
-    return long
 
 
 def cost(work: Callable[[], int]) -> np.ndarray:
@@ -88,6 +103,9 @@ def every_five(video: Path, against: Path | None) -> None:
         arguments = ["-m", "runtime.camera", str(video), "--headless", "--every", "5", "--format", "jsonl"]
         return subprocess.check_output([sys.executable, *arguments], cwd=checkout).count(b"\n")
 
+    with video.open("rb") as file:  # or the first checkout would pay for the disk
+        while file.read(1 << 20):
+            pass
     costs = {
         checkout: cost(lambda checkout=checkout: run(checkout)) for checkout in filter(None, (ROOT, against))
     }
@@ -102,6 +120,10 @@ def every_five(video: Path, against: Path | None) -> None:
 @click.option("--seconds", type=float, help="Of the video.  [default: 20 for frames, 600 for every]")
 @click.option("--gop", default=60, help="Frames from one keyframe to the next.")
 @click.option("--megabits", default=8.0, help="A second.")
+@click.option("--noise", default=7, help="A sensor's, in levels. With 0, the clip is quicker to decode.")
+@click.option(
+    "--keep", type=click.Path(file_okay=False, path_type=Path), help="A folder to reuse videos from."
+)
 @click.option("--rounds", default=3, help="For frames.")
 @click.option("--against", type=click.Path(exists=True, path_type=Path), help="For every: another checkout.")
 @captioner_options
@@ -110,13 +132,16 @@ def main(
     seconds: float | None,
     gop: int,
     megabits: float,
+    noise: int,
+    keep: Path | None,
     rounds: int,
     against: Path | None,
     **options: Any,
 ) -> None:
     """frames: captioning every frame, over decoding alone. every: `--every 5` with each checkout's shipped model."""
     with tempfile.TemporaryDirectory() as folder:
-        video = make_video(Path(folder), seconds or {"frames": 20, "every": 600}[what], gop, megabits)
+        seconds = seconds or {"frames": 20, "every": 600}[what]
+        video = make_video((keep or Path(folder)).absolute(), seconds, gop, megabits, noise)
         if what == "frames":
             every_frame(video, Captioner(**options), rounds)
         else:
