@@ -86,18 +86,18 @@ class Feed:
     def _reconnect_until_closed(self) -> None:
         pause, reported = FIRST_RETRY, None
         while not self._closing.is_set():
-            before, began = self._last, time.perf_counter()
+            before, began = self._count, time.perf_counter()
             try:
                 with closing(self._source.open(self._closing)) as device:
                     self._read(device)
-                cause = "the frames stopped" if self._last is not before else self._source.why_silent
+                cause = "the frames stopped" if self._count > before else self._source.why_silent
             except SourceDown as error:
                 cause = str(error)
             if self._closing.is_set() or (self._last and not self.live):
                 return
             if not self._last and not (self._wait and self.live):
                 raise SourceDown(f"cannot read {self._source.name}: {cause}")
-            if self._last is not before and time.perf_counter() - began > 1.0:
+            if self._count > before and time.perf_counter() - began > 1.0:
                 pause = FIRST_RETRY  # not for a source that drops as soon as it connects
             if cause != reported or not self._lost:
                 log.warning("%s: %s. Trying again", self._source.name, cause)
@@ -107,11 +107,16 @@ class Feed:
             self._closing.wait(pause)
             pause = min(2 * pause, LAST_RETRY)
 
+    @property
+    def _count(self) -> int:
+        """The frames so far. Keeping an earlier connection's last frame would keep its decoder's memory."""
+        return self._last.index + 1 if self._last else 0
+
     def _read(self, device: Device) -> None:
         if self._last and not device.live:  # its playlist is now a recording of what was seen
             raise SourceDown("the broadcast has ended")
         self.live, self.fps, self.duration = device.live, device.fps, None if device.live else device.duration
-        earlier = self._last.index + 1 if self._last else 0
+        earlier = self._count
         for frame in device.frames(self._every):
             now = time.perf_counter()
             if self.live:
