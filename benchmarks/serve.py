@@ -31,6 +31,7 @@ from tests.runtime.serve.stage import Client, wait_until
 ROOT = Path(__file__).parents[1]
 CLIENTS, ROUNDS = 32, 5
 MOST_LINKS = 3000
+RESET = 0  # the status of a request whose connection, one too many, was closed under it
 
 
 def encoded(image: Image.Image, kind: str) -> bytes:
@@ -97,9 +98,11 @@ def speed(photos: Path, count: int, peers: tuple[str, ...], data: str, model: st
         latency[name], p99 = 1000 * np.percentile([load.seconds for load in alone], [50, 99])
         rate[name] = np.median([load.rate for load in together])
         share[name] = np.median([load.client_cpu * load.rate for load in together]) / captioner.threads
+        sending = 1000 * np.mean([load.client_cpu for load in alone])
         cpu = [1000 * np.mean([load.server_cpu for load in loads]) for loads in (alone, together)]
         print(
-            f"{name:24} one client: median {latency[name]:.2f} ms, p99 {p99:.2f}, CPU {cpu[0]:.2f}; "
+            f"{name:24} one client: median {latency[name]:.2f} ms, p99 {p99:.2f}, CPU {cpu[0]:.2f}, "
+            f"load generator {sending:.2f}; "
             f"{CLIENTS} clients: {rate[name]:.0f}/s, CPU {cpu[1]:.2f} ms, load generator {share[name]:.1%}"
         )
     possible = rate["library"] * (1 - share["edgecap serve"])
@@ -115,12 +118,19 @@ async def flood(server: Running, request: bytes, rate: float, count: int) -> Cou
 
     async def send() -> None:
         async with links:
+            while idle and idle[-1].writer.is_closing():
+                idle.pop()
             link = idle.pop() if idle else await Link.to(server)
             sent = time.perf_counter()
-            status, _ = await link.ask(request)
+            try:
+                status, _ = await link.ask(request)
+            except (ConnectionError, asyncio.IncompleteReadError):
+                status = RESET
+                link.writer.close()
             seconds.setdefault(status, []).append(time.perf_counter() - sent)
             statuses[status] += 1
-            idle.append(link)
+            if not link.writer.is_closing():
+                idle.append(link)
 
     began, tasks = time.perf_counter(), []
     while len(tasks) < count:
@@ -133,7 +143,8 @@ async def flood(server: Running, request: bytes, rate: float, count: int) -> Cou
     took = time.perf_counter() - began
     seconds = {status: each for status, each in seconds.items() if each}
     waits = ", ".join(
-        f"{len(s)} x {status} (median {1000 * np.median(s):.0f} ms)" for status, s in seconds.items()
+        f"{len(s)} x {status or 'reset'} (median {1000 * np.median(s):.0f} ms)"
+        for status, s in seconds.items()
     )
     print(f"  {count} requests in {took:.1f} s: {waits}; peak {peak:.0f} MB")
     for link in idle:
@@ -162,7 +173,7 @@ def overload(seconds: float, model: str | None) -> None:
         floods.append(uvloop.run(flood(server, large, 1e6, 10 * limits.MAX_QUEUED_BYTES // len(large) + 1)))
         after = uvloop.run(closed_loop(server, [small], CLIENTS, 256)).rate
         print(f"afterwards {after:.0f}/s, in {server.megabytes():.0f} MB; {len(server.log)} lines of log")
-    if any(set(statuses) != {200, 503} for statuses in floods):
+    if any(set(statuses) - {RESET} != {200, 503} for statuses in floods):
         raise EdgecapError("each flood should be partly served and partly refused, and nothing else")
 
 

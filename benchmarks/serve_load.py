@@ -72,7 +72,10 @@ class Link:
         self.writer.write(request)
         head = await self.reader.readuntil(b"\r\n\r\n")
         length = int(head.partition(b"content-length:")[2].split(maxsplit=1)[0])
-        return int(head[9:12]), await self.reader.readexactly(length)
+        body = await self.reader.readexactly(length)
+        if b"connection: close" in head:
+            self.writer.close()
+        return int(head[9:12]), body
 
 
 @dataclass(frozen=True)

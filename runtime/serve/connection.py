@@ -4,6 +4,7 @@ import asyncio
 import time
 from typing import cast
 
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from runtime.serve import limits
@@ -39,11 +40,29 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         if self._overrun:
             return
-        super().data_received(data)
+        if self.timeout_keep_alive_task:
+            self.timeout_keep_alive_task.cancel()
+        try:
+            self.parser.feed_data(data)
+        except HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+            return
+        except HttpParserError:
+            self.send_400_response("this is not a valid HTTP request")
         if self._head_bytes is not None and not self.transport.is_closing():
             self._head_bytes += len(data)
             if self._head_bytes > limits.MAX_HEAD:
                 self.send_400_response(f"the headers are above the limit of {limits.MAX_HEAD:,} bytes")
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client and curl offer HTTP/2 beside a body, which the parser would take for the new protocol."""
+        method = self.parser.get_method()
+        if method == b"CONNECT":
+            self.send_400_response("this server is no proxy")
+            return
+        head = b"".join(b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
+        self.parser = HttpRequestParser(self)
+        self.data_received(b"%s %s HTTP/1.1\r\n%s\r\n%s" % (method, self.url, head, rest))
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
@@ -53,7 +72,7 @@ class Connection(HttpToolsProtocol):
             self._since, self._head_bytes = time.perf_counter(), 0
 
     def on_headers_complete(self) -> None:
-        if not self._overrun:
+        if not (self._overrun or self.parser.should_upgrade()):
             self._since, self._head_bytes = time.perf_counter(), None
             super().on_headers_complete()
             if not self.pipeline:
@@ -62,6 +81,10 @@ class Connection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         if not self._overrun:
             super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
 
     def on_response_complete(self) -> None:
         self._since, self._running = time.perf_counter(), self.pipeline[-1][0] if self.pipeline else None

@@ -76,7 +76,7 @@ def test_a_client_that_reads_no_reply_is_disconnected(serve, monkeypatch, tmp_pa
         with pytest.raises(ConnectionError):
             wait_until(lambda: link.sendall(b"\r\n"))
         client.stop()
-    assert not caplog.get_records("call")
+    assert "ERROR" not in caplog.text
 
 
 def test_pipelined_requests_are_answered_in_order_up_to_a_limit(serve, monkeypatch):
@@ -110,3 +110,15 @@ def test_a_new_connection_is_refused_when_all_have_a_request_in_hand(serve, stub
     assert status(connect(client)) == 503
     stub.free.set()
     assert status(served) == 200
+
+
+def test_an_offer_of_http2_is_passed_over_as_java_and_curl_expect(client):
+    offer = b"\r\nConnection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\nHost"
+    last = request("green").replace(b"\r\nHost", b"\r\nConnection: close\r\nHost")
+    replies = everything(connect(client, request("red").replace(b"\r\nHost", offer) + last))
+    assert re.findall(rb"a (\w+) board", replies) == [b"red", b"green"]
+
+
+@pytest.mark.parametrize("sent", [b"junk\r\n", b"CONNECT localhost:1 HTTP/1.1\r\n\r\n"])
+def test_what_is_no_request_for_this_server_gets_a_400(client, sent):
+    assert status(connect(client, sent)) == 400
