@@ -14,10 +14,11 @@ from runtime.files import replacing, sha256
 from runtime.images import prepare
 from runtime.video import read_frames
 from runtime.video.picture import shown
-from train.labelling.variety import SIDE
+from train.labelling.variety import SIDE, most_varied
 
 EVERY = 1 / 8  # seconds
 MOST = 300  # frames of one video, unless a limit is given
+MOST_AT_REST = 30  # of those
 LONGEST_SIDE = 1280
 RESTS = (
     1,
@@ -34,6 +35,7 @@ class Still:
     index: int  # among all the video's frames
     place: int  # among its stills
     thumbnail: np.ndarray
+    at_rest: bool = False  # it shows what the still before it does
 
 
 def find_stills(video: str, folder: str) -> Iterator[Still]:
@@ -47,15 +49,23 @@ def find_stills(video: str, folder: str) -> Iterator[Still]:
         scene = Scene.of(pixels)
         if scene.contrast < BLANK:
             continue
-        if last is None or scene.differs(last):
+        if changed := last is None or scene.differs(last):
             last, due = scene, [frame.time + rest for rest in RESTS]
         elif due and frame.time >= due[0]:
             del due[0]
         else:
             continue
         location = os.path.join(folder, f"{stem}-{frame.index:07}.jpg")
-        yield Still(video, location, frame.index, place, prepare(pixels, SIDE))
+        yield Still(video, location, frame.index, place, prepare(pixels, SIDE), not changed)
         place += 1
+
+
+def thinned(stills: Sequence[Still]) -> list[Still]:
+    """At most `MOST`, in order. Variety alone would keep one of the view that a camera shows most of the time."""
+    rests = [row for row, still in enumerate(stills) if still.at_rest]
+    rests = rests[:: len(rests) // MOST_AT_REST + 1]
+    varied = most_varied(np.stack([still.thumbnail.ravel() for still in stills]), MOST)
+    return [stills[row] for row in sorted(list(dict.fromkeys(rests + varied))[:MOST])]
 
 
 def save_stills(video: str, stills: Sequence[Still]) -> None:

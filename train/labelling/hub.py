@@ -21,7 +21,7 @@ from train.models import accelerated
 
 PROMPT = "Write a short caption for this photo."
 MAX_TOKENS = 32  # a longer answer is no caption
-SIZE = 384  # SmolVLM-500M was trained at 512, and talks nonsense at 256
+SIZE = 512  # as SmolVLM-500M was trained; smaller photos are faster, and get worse captions
 LONGEST_SIDE = 1024
 # With these it begins "In this picture I can see", or invents a date and a place.
 BARRED_OPENINGS = (" In", " This", " Here", " I", " It", " We")

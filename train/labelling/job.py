@@ -134,8 +134,7 @@ class _Job:
             self._fail(str(error))
         if not self.limit and len(stills) > frames.MOST:
             log.info("%s: taking %d of %d frames; --limit takes more", path, frames.MOST, len(stills))
-            rows = most_varied(np.stack([still.thumbnail.ravel() for still in stills]), frames.MOST)
-            stills = [stills[row] for row in sorted(rows)]
+            stills = frames.thinned(stills)
         for still in stills:
             self.stills[still.location], self.thumbnails[still.location] = still, still.thumbnail
 

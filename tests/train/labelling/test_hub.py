@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from train.label import main
 from train.labelling import hub
-from train.labelling.smolvlm import ImageTower
+from train.labelling.smolvlm import ImageTower, attend
 from train.models import accelerated
 
 SIZE = 32
@@ -83,6 +83,14 @@ def test_the_tower_keeps_its_tokens_in_8_bits_at_another_size(folder):
     model, pixels = hub.load_model(folder)[0], torch.rand(3, 48, 48, generator=torch.manual_seed(0))
     plain, fast = (ImageTower(model, 48, linear)(pixels) for linear in (lambda x: x, accelerated.Int8Linear))
     assert fast.shape == (9, 32) and torch.cosine_similarity(plain.float(), fast.float()).min() > 0.99
+
+
+@pytest.mark.parametrize(("spread", "offset"), [(1, 0), (1, 50), (30, 0)])
+def test_attention_is_torchs_even_where_its_scores_would_overflow(spread, offset):
+    q, k, v = torch.randn(3, 40, 8, generator=torch.Generator().manual_seed(0))
+    q, k = q * spread, k * spread + offset
+    expected = torch.nn.functional.scaled_dot_product_attention(q[None], k[None], v[None], scale=0.3)[0]
+    torch.testing.assert_close(attend(q, k, v, 0.3), expected, atol=1e-4, rtol=0)
 
 
 def test_the_command_takes_a_models_folder(folder, noise, out, records):

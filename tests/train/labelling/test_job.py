@@ -237,6 +237,13 @@ def test_a_view_at_rest_is_kept_three_more_times(run, tmp_path, records):
     assert [record["path"][-6:-4] for record in records()] == ["00", "08", "16", "32"]
 
 
+def test_a_long_video_keeps_its_view_at_rest_among_the_varied_frames(run, tmp_path, records, monkeypatch):
+    monkeypatch.setattr("train.labelling.frames.MOST", 6)
+    run(write_clip(tmp_path / "yard.mp4", [0] * 40 + list(range(10, 140, 10))))
+    kept = [record["path"][-6:-4] for record in records()]
+    assert len(kept) == 6 and {"08", "16", "32"} < set(kept)
+
+
 def test_frames_corrected_before_their_vote_keep_the_corrections(run, server, tmp_path, out, records):
     def reply(image):
         if len(server.requests) == 8:
