@@ -18,7 +18,8 @@ class Connection(HttpToolsProtocol):
 
     _since: float  # when the headers, the body or the silence after a reply began
     _timer: asyncio.TimerHandle
-    _head_bytes: int | None = 0  # None unless a request's headers are awaited
+    _in_head = True  # whether a request's headers are awaited
+    _head_bytes = 0  # of headers, or of the trailers after a chunked body
     _running: RequestResponseCycle | None = None  # Uvicorn's `cycle` is the newest of a pipeline
     _overrun = False  # whether the pipeline has been too long, after which nothing more is taken
 
@@ -40,25 +41,22 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         if self._overrun:
             return
-        if self.timeout_keep_alive_task:
-            self.timeout_keep_alive_task.cancel()
+        self._head_bytes += len(data)
         try:
             self.parser.feed_data(data)
         except HttpParserUpgrade as upgrade:
             self._decline_upgrade(data[upgrade.args[0] :])
-            return
         except HttpParserError:
-            self.send_400_response("this is not a valid HTTP request")
-        if self._head_bytes is not None and not self.transport.is_closing():
-            self._head_bytes += len(data)
+            self._end(Refusal(400, "this is not a valid HTTP request"))
+        else:
             if self._head_bytes > limits.MAX_HEAD:
-                self.send_400_response(f"the headers are above the limit of {limits.MAX_HEAD:,} bytes")
+                self._end(Refusal(400, f"the headers are above the limit of {limits.MAX_HEAD:,} bytes"))
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java's client and curl offer HTTP/2 beside a body, which the parser would take for the new protocol."""
         method = self.parser.get_method()
         if method == b"CONNECT":
-            self.send_400_response("this server is no proxy")
+            self._end(Refusal(400, "this server is no proxy"))
             return
         head = b"".join(b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
         self.parser = HttpRequestParser(self)
@@ -69,17 +67,20 @@ class Connection(HttpToolsProtocol):
         if len(self.pipeline) >= limits.MAX_PIPELINED:
             self._overrun, self.cycle.keep_alive = True, False  # HTTP has the client send the others again
         elif self.cycle:
-            self._since, self._head_bytes = time.perf_counter(), 0
+            self._since, self._in_head = time.perf_counter(), True
 
     def on_headers_complete(self) -> None:
         if not (self._overrun or self.parser.should_upgrade()):
-            self._since, self._head_bytes = time.perf_counter(), None
+            self._since, self._in_head, self._head_bytes = time.perf_counter(), False, 0
             super().on_headers_complete()
+            if self.cycle.scope["method"] == "POST":
+                self.cycle.transport = cast(asyncio.Transport, _Joining(self.transport))
             if not self.pipeline:
                 self._running = self.cycle
 
     def on_body(self, body: bytes) -> None:
         if not self._overrun:
+            self._head_bytes = 0
             super().on_body(body)
 
     def on_message_complete(self) -> None:
@@ -88,7 +89,10 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self._since, self._running = time.perf_counter(), self.pipeline[-1][0] if self.pipeline else None
-        super().on_response_complete()
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():  # Uvicorn would also start its idle timer, which any byte ends
+            self.flow.resume_reading()
 
     def _is_served(self) -> bool:
         """Whether a request is in hand, and its client has read the earlier replies."""
@@ -97,8 +101,7 @@ class Connection(HttpToolsProtocol):
     def _check(self) -> None:
         self._timer, waited = self.loop.call_later(CHECK, self._check), time.perf_counter() - self._since
         if not self._is_served():
-            # Uvicorn's own timer ends at any byte, as of a refused body, and waits for a reply to be read.
-            if waited > (self.timeout_keep_alive if self._head_bytes is None else limits.PATIENCE):
+            if waited > (limits.PATIENCE if self._in_head else self.timeout_keep_alive):
                 self.transport.abort()
         elif waited > limits.PATIENCE and self._running is self.cycle and self.cycle.more_body:
             late = Refusal(408, f"the body did not arrive in {limits.PATIENCE} seconds")
@@ -120,3 +123,18 @@ class Connection(HttpToolsProtocol):
             self._running.disconnected = True
             self._running.message_event.set()
             self._running = None
+
+
+class _Joining:
+    """Holds a reply's head until its body comes, which saves a packet and one waking of the client."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if data.startswith(STATUS_LINE[200]) and data.endswith(b"\r\n\r\n"):
+            self._head = data
+        else:
+            self._transport.write(self._head + data)
+            self._head = b""

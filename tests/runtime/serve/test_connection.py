@@ -122,3 +122,12 @@ def test_an_offer_of_http2_is_passed_over_as_java_and_curl_expect(client):
 @pytest.mark.parametrize("sent", [b"junk\r\n", b"CONNECT localhost:1 HTTP/1.1\r\n\r\n"])
 def test_what_is_no_request_for_this_server_gets_a_400(client, sent):
     assert status(connect(client, sent)) == 400
+
+
+def test_endless_trailers_are_refused_as_headers_are(client):
+    chunked = (
+        b"POST /caption HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n"
+    )
+    with pytest.raises(ConnectionError), connect(client, chunked) as link:
+        for _ in range(limits.MAX_BODY // 1000):
+            link.sendall(b"X: %s\r\n" % (b"a" * 1000))
