@@ -116,6 +116,6 @@ class App:
 
     async def picture(self, request: Request) -> Response:
         camera = self._cameras.get(request.path_params["id"])
-        if not (jpeg := camera and await run_in_threadpool(camera.jpeg)):
+        if not camera or not (jpeg := await run_in_threadpool(camera.jpeg)):
             raise Refusal(404, "there is no such camera, or it has given no picture yet; /cameras lists them")
         return Response(jpeg, media_type="image/jpeg")
