@@ -4,16 +4,19 @@ A few channels of its residual stream are many times the size of the rest. An or
 weights on both sides, spreads them over all channels, as in Ashkboos et al. 2024 ("QuaRot"). A normalised row is
 then close to a unit Gaussian, so its scale is known in advance. The two products that write to the stream take a
 scale per row at run time.
+
+Every QuantizeLinear has a constant scale, since only then does OpenVINO, too, run the products in 8 bits.
 """
 
 import copy
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 from onnx import NodeProto
-from timm.layers import Attention, GELUTanh, Mlp
+from timm.layers import Attention, AttentionPoolLatent, GELUTanh, Mlp
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
@@ -22,11 +25,11 @@ from export.int8.levels import symmetric
 from train.models.model import Model
 
 PLACEHOLDER = "Blocks"
-# Rotated, the first block would be half of all the error. It is traced, and takes the slower blockwise scales.
-TRACED_BLOCKS = 1
+UNROTATED_BLOCKS = 1  # on the rotated stream, the first block would be half of all the error
 UNIT = 4 / 127  # the scale of a normalised row, which is clipped at four standard deviations
 MIDDLE = 128  # the zero point of signed values
 GELU_LEAST, GELU_ZERO = -0.17, 12  # a GELU's lowest value, and a zero point that leaves room for it
+BY_HEAD = [0, 2, 1, 3]  # between `[batch, tokens, heads, size]` and `[batch, heads, tokens, size]`
 Dense = tuple[np.ndarray, np.ndarray]  # a weight `[inputs, outputs]`, and a bias
 
 
@@ -36,7 +39,7 @@ def is_transformer(model: Model) -> bool:
     return (
         type(network) is VisionTransformer
         and isinstance(network.norm, nn.LayerNorm)
-        and len(network.blocks) > TRACED_BLOCKS
+        and len(network.blocks) > UNROTATED_BLOCKS
         and all(map(_is_plain, network.blocks))
     )
 
@@ -63,26 +66,47 @@ class _Placeholder(nn.Module):
         )
 
 
-def _blocks(model: Model) -> Any:
-    return model.encoder.network.blocks
+class _FoldedPool(nn.Module):
+    """Attention from one fixed query, with no key or value for each token. It is exact.
+
+    The query moves into the keys' weights, and tokens are averaged before the values' weights, not after.
+    """
+
+    @torch.no_grad()
+    def __init__(self, pool: Any) -> None:
+        super().__init__()
+        self.pool, heads = pool, pool.num_heads
+        key, value = pool.kv.weight.view(2, heads, pool.head_dim, -1)
+        query = pool.q(pool.latent).view(heads, 1, -1) * pool.scale
+        self.scores = nn.Parameter((query @ key)[:, 0].T.contiguous())  # [width, heads]
+        self.values = nn.Parameter(value.mT.contiguous())  # [heads, width, head]
+        self.bias = nn.Parameter(pool.kv.bias.chunk(2)[1].clone())
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        means = (tokens @ self.scores).mT.softmax(-1) @ tokens  # [batch, heads, width]
+        pooled = self.pool.proj((means.unsqueeze(2) @ self.values).flatten(1) + self.bias)
+        return pooled + self.pool.mlp(self.pool.norm(pooled))
 
 
 def without_blocks(model: Model) -> Model:
     """A copy that traces one node in place of the blocks, which is also many times as quick."""
-    blocks = _blocks(model)
-    return copy.deepcopy(model, {id(blocks): nn.Sequential(*blocks[:TRACED_BLOCKS], _Placeholder())})
+    network: Any = model.encoder.network
+    swapped: dict[int, nn.Module] = {id(network.blocks): _Placeholder()}
+    if model.encoder.pooled and type(network.attn_pool) is AttentionPoolLatent:
+        swapped[id(network.attn_pool)] = _FoldedPool(network.attn_pool)
+    return copy.deepcopy(model, swapped)
 
 
 def insert_blocks(graph: Graph, model: Model) -> None:
     """Put the model's blocks, in 8 bits, into an encoder graph that was traced `without_blocks`."""
     placeholder = next(node for node in graph.nodes if node.op_type == PLACEHOLDER)
+    network: Any = model.encoder.network
     _, tokens, width = graph.shapes[placeholder.input[0]]
-    writer = _Writer(graph, tokens, width)
-    stream = writer.enter(placeholder.input[0])
-    for block in _blocks(model)[TRACED_BLOCKS:]:
-        stream = writer.feed_forward(writer.attend(stream, block), block)
-    writer.leave(stream, placeholder.output[0])
-    graph.replace(placeholder, *writer.nodes)
+    plain, rotated = _Writer(graph, tokens, width), _RotatedWriter(graph, tokens, width)
+    stream = plain.blocks(placeholder.input[0], network.blocks[:UNROTATED_BLOCKS])
+    stream = rotated.blocks(rotated.enter(stream), network.blocks[UNROTATED_BLOCKS:])
+    rotated.leave(stream, placeholder.output[0])
+    graph.replace(placeholder, *plain.nodes, *rotated.nodes)
 
 
 def _hartley(size: int) -> np.ndarray:
@@ -97,7 +121,7 @@ def _dense(layer: nn.Linear) -> Dense:
 
 
 class _Writer:
-    """Writes the nodes. The stream is `[batch * tokens, width]`: the model's own, less each row's mean, rotated."""
+    """Writes the nodes of blocks on the model's own stream, `[batch, tokens, width]`, with a scale for each row."""
 
     def __init__(self, graph: Graph, tokens: int, width: int) -> None:
         self.graph, self.tokens, self.width, self.nodes = graph, tokens, width, list[NodeProto]()
@@ -106,72 +130,62 @@ class _Writer:
         self.factors = _hartley(outer), _hartley(width // outer)
         self.signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), width)
         self.rotation = self.signs[:, None] * np.kron(*self.factors)
-        self.zero_points: dict[int, str] = {}
 
-    def enter(self, tokens: str) -> str:
-        centred = self._node("Sub", tokens, self._node("ReduceMean", tokens, np.array([-1], np.int64)))
-        return self._reshape(self._mix(self._node("Mul", centred, self.signs)), self.width)
+    def blocks(self, stream: str, blocks: Iterable[Any]) -> str:
+        for block in blocks:
+            stream = self._feed_forward(self._attend(stream, block), block)
+        return stream
 
-    def leave(self, stream: str, output: str) -> None:
-        """The rows' means stay out: the layer norm that follows would remove them."""
-        self._node(
-            "Mul", self._reshape(self._mix(stream), self.tokens, self.width), self.signs, output=output
+    def _read(self, stream: str, norm: nn.LayerNorm, *layers: Dense) -> list[str]:
+        """Each layer's result on the normalised stream, which is rotated for the purpose."""
+        gain, shift = (part.detach().numpy() * self.signs for part in (norm.weight, norm.bias))
+        rows = self._mix(self._node("LayerNormalization", stream, gain, shift, epsilon=norm.eps))
+        return self._signed(rows, *((self.rotation.T @ weight, bias) for weight, bias in layers))
+
+    def _writing(self, layer: Dense, layer_scale: Any) -> Dense:
+        """The layer, as it adds to the stream."""
+        gain = 1 if isinstance(layer_scale, nn.Identity) else layer_scale.gamma.detach().numpy()
+        return layer[0] * gain, layer[1] * gain
+
+    def _attend(self, stream: str, block: Any) -> str:
+        heads, (weight, bias), out = block.attn.num_heads, _dense(block.attn.qkv), _dense(block.attn.proj)
+        size = len(out[0]) // heads
+        turn = np.kron(np.eye(heads, dtype=np.float32), _hartley(size))  # of each head's values
+        q, k, v = zip(np.split(weight, 3, 1), np.split(bias, 3), strict=True)
+        layers = (q[0] * block.attn.scale, q[1] * block.attn.scale), k, (v[0] @ turn, v[1] @ turn)
+        query, key, value = (
+            self._node("Transpose", self._reshape(part, self.tokens, heads, size), perm=BY_HEAD)
+            for part in self._read(stream, block.norm1, *layers)
+        )
+        # Transposing the keys in a node of their own takes OpenVINO a third as long as the attention.
+        scores = self._node("FusedMatMul", query, key, transB=1, domain=MICROSOFT)
+        mixed = self._node("MatMul", self._node("Softmax", scores, axis=-1), value)
+        mixed = self._reshape(self._node("Transpose", mixed, perm=BY_HEAD), self.tokens, heads * size)
+        return self._node(
+            "Add", stream, *self._signed(mixed, self._writing((turn @ out[0], out[1]), block.ls1))
         )
 
-    def attend(self, stream: str, block: Any) -> str:
-        heads, (weight, bias) = block.attn.num_heads, self._reading(block.norm1, block.attn.qkv)
-        out_weight, out_bias = _dense(block.attn.proj)
-        turn = np.kron(
-            np.eye(heads, dtype=np.float32), _hartley(len(out_weight) // heads)
-        )  # each head's values
-        query, key, value = zip(np.split(weight, 3, 1), np.split(bias, 3), strict=True)
-        rows = self._reshape(self._normalised(stream, block.norm1), self.tokens, self.width)
-        parts = [
-            self._product(rows, UNIT, MIDDLE, *part)
-            for part in (query, key, (value[0] @ turn, value[1] @ turn))
-        ]
-        mixed = self._node("MultiHeadAttention", *parts, num_heads=heads, domain=MICROSOFT)
-        mixed = self._reshape(mixed, len(out_weight))
-        scale = self._row_scale(self._node("Abs", mixed), 127, 1e-12)
-        return self._write(stream, mixed, scale, MIDDLE, (turn @ out_weight, out_bias), block.ls1)
-
-    def feed_forward(self, stream: str, block: Any) -> str:
-        rows = self._normalised(stream, block.norm2)
-        hidden = self._product(rows, UNIT, MIDDLE, *self._reading(block.norm2, block.mlp.fc1))
-        exact = getattr(block.mlp.act, "approximate", "tanh") == "none"
-        hidden = self._node("Gelu" if exact else "FastGelu", hidden, domain=MICROSOFT)
+    def _feed_forward(self, stream: str, block: Any) -> str:
+        # The tanh form is within 0.0005 of this one, far under a step of 8 bits, and slower in both engines.
+        hidden = self._node("Gelu", *self._read(stream, block.norm2, _dense(block.mlp.fc1)), domain=MICROSOFT)
         scale = self._row_scale(hidden, 255 - GELU_ZERO, -GELU_LEAST / GELU_ZERO)
-        return self._write(stream, hidden, scale, GELU_ZERO, _dense(block.mlp.fc2), block.ls2)
+        layer = self._writing(_dense(block.mlp.fc2), block.ls2)
+        return self._node("Add", stream, *self._by_row(hidden, scale, GELU_ZERO, layer))
 
-    def _reading(self, norm: nn.LayerNorm, layer: nn.Linear) -> Dense:
-        """The layer for rotated rows, with the norm's gain and shift folded in."""
-        (weight, bias), gain, shift = _dense(layer), norm.weight.detach().numpy(), norm.bias.detach().numpy()
-        return (self.rotation.T * gain) @ weight, bias + shift @ weight
-
-    def _normalised(self, stream: str, norm: nn.LayerNorm) -> str:
-        """Layer norm and quantisation in one pass: a row's scale is a fixed share of its deviation."""
-        squares = self._node("ReduceSumSquare", stream, np.array([1], np.int64), keepdims=0)
-        length = self._node("Sqrt", self._node("Add", squares, norm.eps * self.width))
-        return self._quantised(stream, self._node("Mul", length, UNIT / self.width**0.5), MIDDLE)
-
-    def _write(self, stream: str, rows: str, scale: str, zero: int, layer: Dense, layer_scale: Any) -> str:
-        turn = self.rotation - self.rotation.mean(0)
-        if not isinstance(layer_scale, nn.Identity):
-            turn = layer_scale.gamma.detach().numpy()[:, None] * turn
-        result = self._product(self._quantised(rows, scale, zero), 1.0, zero, layer[0] @ turn)
-        result = self._node("Mul", result, self._node("Unsqueeze", scale, np.array([1], np.int64)))
-        return self._node("Add", stream, self._node("Add", result, layer[1] @ turn))
+    def _signed(self, rows: str, *layers: Dense) -> list[str]:
+        return self._by_row(rows, self._row_scale(self._node("Abs", rows), 127, 1e-12), MIDDLE, *layers)
 
     def _row_scale(self, rows: str, steps: int, least: float) -> str:
-        largest = self._node("ReduceMax", rows, np.array([1], np.int64), keepdims=0)
+        largest = self._node("ReduceMax", rows, np.array([2], np.int64))
         return self._node("Max", self._node("Mul", largest, 1 / steps), least)
 
-    def _quantised(self, rows: str, scale: str, zero: int) -> str:
-        if zero not in self.zero_points:
-            self.zero_points[zero] = self._node(
-                "Expand", np.array(zero, np.uint8), self._node("Shape", scale)
-            )
-        return self._node("QuantizeLinear", rows, scale, self.zero_points[zero], axis=0)
+    def _by_row(self, rows: str, scale: str, zero: int, *layers: Dense) -> list[str]:
+        scaled = self._node("Mul", rows, self._node("Div", 1.0, scale))
+        rows = self._node("QuantizeLinear", scaled, 1.0, np.array(zero, np.uint8))
+        return [
+            self._node("Add", self._node("Mul", self._product(rows, 1.0, zero, weight), scale), bias)
+            for weight, bias in layers
+        ]
 
     def _product(self, rows: str, scale: float, zero: int, weight: np.ndarray, *bias: np.ndarray) -> str:
         packed, scales = symmetric(weight, 0)
@@ -180,8 +194,8 @@ class _Writer:
 
     def _mix(self, values: str) -> str:
         outer, inner = self.factors
-        blocks = self._reshape(values, len(outer), len(inner))
-        return self._node("MatMul", outer, self._node("MatMul", blocks, inner))
+        blocks = self._node("MatMul", self._reshape(values, len(outer), len(inner)), inner)
+        return self._reshape(self._node("MatMul", outer, blocks), self.tokens, self.width)
 
     def _reshape(self, values: str, *shape: int) -> str:
         return self._node("Reshape", values, np.array([-1, *shape], np.int64))
@@ -190,3 +204,29 @@ class _Writer:
         operands = [np.array(one, np.float32) if isinstance(one, float) else one for one in inputs]
         self.nodes.append(self.graph.node(kind, *operands, **settings))
         return self.nodes[-1].output[0]
+
+
+class _RotatedWriter(_Writer):
+    """The stream is the model's own, less each row's mean, rotated."""
+
+    def enter(self, tokens: str) -> str:
+        centred = self._node("Sub", tokens, self._node("ReduceMean", tokens, np.array([-1], np.int64)))
+        return self._mix(self._node("Mul", centred, self.signs))
+
+    def leave(self, stream: str, output: str) -> None:
+        """The rows' means stay out: the layer norm that follows would remove them."""
+        self._node("Mul", self._mix(stream), self.signs, output=output)
+
+    def _read(self, stream: str, norm: nn.LayerNorm, *layers: Dense) -> list[str]:
+        """The norm's gain and shift go into the layers, which leaves rows of a known size."""
+        gain, shift = norm.weight.detach().numpy(), norm.bias.detach().numpy()
+        rows = self._node("SimplifiedLayerNormalization", stream, np.ones_like(gain), epsilon=norm.eps)
+        rows = self._node("QuantizeLinear", rows, UNIT, np.array(MIDDLE, np.uint8))
+        return [
+            self._product(rows, UNIT, MIDDLE, (self.rotation.T * gain) @ weight, bias + shift @ weight)
+            for weight, bias in layers
+        ]
+
+    def _writing(self, layer: Dense, layer_scale: Any) -> Dense:
+        (weight, bias), turn = super()._writing(layer, layer_scale), self.rotation - self.rotation.mean(0)
+        return weight @ turn, bias @ turn
