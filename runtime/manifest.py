@@ -66,6 +66,7 @@ class Precision:
     default: bool  # whether `auto` may take it
     validation_loss: float | None  # in CIDEr
     float: str  # the type of state, memory and attention
+    openvino: bool = False  # whether OpenVINO runs its encoder, and faster than ONNX Runtime
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from runtime.backends.open_vino import compile_graph, openvino
 from runtime.errors import EdgecapError
-
-# Importing the converter sends telemetry. NNCF sends none if it cannot import the sender.
-sys.modules["openvino.tools.ovc"] = sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-
-import openvino  # noqa: E402
 
 Feed = Mapping[str, np.ndarray]
 
@@ -42,22 +38,15 @@ def quantise(source: Path, target: Path, feeds: Sequence[Feed], step: bool, tran
 
 
 def load(file: Path, batch: int, beam: int, threads: int, streams: int) -> Callable[[Feed], Feed]:
-    core = openvino.Core()
-    model, shapes = core.read_model(file), {}
-    for port in model.inputs:  # fixed shapes are much faster than its dynamic ones
-        sizes = [size.get_length() if size.is_static else beam for size in port.partial_shape]
-        shapes[port.any_name] = [batch, *sizes[1:]]
-    model.reshape(shapes)
-    hint = "LATENCY" if streams == 1 else "THROUGHPUT"
-    settings = {"PERFORMANCE_HINT": hint, "INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": streams}
-    compiled = core.compile_model(model, "CPU", settings)
+    compiled = compile_graph(file, batch, beam, threads, streams)
+    inputs = [port.any_name for port in compiled.inputs]
     names, own = [port.names for port in compiled.outputs], threading.local()
 
     def run(feed: Feed) -> Feed:
         if not hasattr(own, "request"):
             own.request = compiled.create_infer_request()
         results = own.request.infer(
-            {name: feed[name] for name in shapes}, share_inputs=True, share_outputs=True
+            {name: feed[name] for name in inputs}, share_inputs=True, share_outputs=True
         )
         found = zip(names, results.to_tuple(), strict=True)
         return {name: result for aliases, result in found for name in aliases}

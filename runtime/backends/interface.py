@@ -103,8 +103,9 @@ class Backend(ABC):
         """The capacity of the lane that takes so many images."""
         return min(1 << (images - 1).bit_length(), self.largest_batch)
 
-    def prove(self) -> None:  # noqa: B027
-        """Raise `BackendError` unless it runs here and agrees with the probes. Export has proved the CPU."""
+    @abstractmethod
+    def prove(self) -> None:
+        """Raise `BackendError` unless it runs here and agrees with the probes."""
 
     @abstractmethod
     def lane(self, capacity: int) -> Lane: ...
