@@ -60,14 +60,6 @@ def likeness(graph: Graph, other: Graph, name: str, feeds: Sequence[Feed]) -> fl
     return float(((ours * theirs).sum(1) / sizes.clip(min=1e-12)).mean())
 
 
-def channel_means(graph: Graph, names: Collection[str], feeds: Sequence[Feed]) -> dict[str, np.ndarray]:
-    """For tensors `[batch, channels, ...]`."""
-    means = defaultdict(list)
-    for name, values in observe(graph, names, feeds):
-        means[name].append(values.mean((0, *range(2, values.ndim))))
-    return {name: np.mean(each, 0) for name, each in means.items()}
-
-
 def best_ranges(
     graph: Graph, names: Collection[str], feeds: Sequence[Feed]
 ) -> dict[str, tuple[float, float]]:

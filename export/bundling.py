@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -129,23 +128,38 @@ class _Draft:
         return {name: entry for name, entry in self.manifest.precisions.items() if entry.default}
 
     def add(self, precision: str, required: bool) -> None:
-        entry = Precision(TOLERANCE[precision], True, None, "float16" if precision == "fp16" else "float32")
         try:
-            error = self._prove(precision, entry, self.converter.files(precision))
-            judged = self._judged(precision, entry, error)
-            if precision == "int8" and not judged.default and self.validation and self.converter.calibration:
-                log.info("Trying int8 again, with the last quarter of the convolutions in floats")
-                self.converter.quarters = 3
-                shutil.rmtree(self.folder / precision)
-                judged = self._judged(
-                    precision, entry, self._prove(precision, entry, self.converter.files(precision))
-                )
-            self.manifest.precisions[precision] = judged
+            self.manifest.precisions[precision] = self._best_version(precision)
         except (EdgecapError, *ORT_ERRORS) as failure:
             if required:
                 message = f"{precision} does not agree with PyTorch, so nothing was written: {failure}"
                 raise EdgecapError(message) from failure
             log.warning("%s is left out, because it does not agree with PyTorch: %s", precision, failure)
+
+    def _best_version(self, precision: str) -> Precision:
+        """Write the first version that passes the probes and validation, or else the one that loses least."""
+        real = "float16" if precision == "fp16" else "float32"
+        entry = Precision(
+            TOLERANCE[precision], True, None, real, precision == "int8" and self.converter.transformer
+        )
+        passed, failures = [], []
+        for tried, files in enumerate(self.converter.versions(precision)):
+            if tried:
+                log.info("Trying %s again, with more of the last convolutions in floats", precision)
+            try:
+                error = self._prove(precision, entry, files)
+            except (EdgecapError, *ORT_ERRORS) as failure:
+                failures.append(failure)
+                continue
+            judged = self._judged(precision, entry, error)
+            if judged.default or not self.validation:
+                return judged
+            passed.append((judged, files))
+        if not passed:
+            raise failures[0]
+        judged, files = min(passed, key=lambda version: version[0].validation_loss or 0)
+        self._write(files)
+        return judged
 
     def keep(self, precision: str, entry: Precision, files: dict[str, bytes]) -> None:
         try:
@@ -157,11 +171,14 @@ class _Draft:
         log.info("%s is kept as it was made with data; pass --data to make it again", precision)
         self.manifest.precisions[precision] = entry
 
+    def _write(self, files: dict[str, bytes]) -> None:
+        for name, content in files.items():
+            (self.folder / name).parent.mkdir(exist_ok=True)
+            (self.folder / name).write_bytes(content)
+
     def _prove(self, precision: str, entry: Precision, files: dict[str, bytes]) -> float:
         """Write the files, and give their error on the probes."""
-        (self.folder / precision).mkdir()
-        for name, content in files.items():
-            (self.folder / name).write_bytes(content)
+        self._write(files)
         bundle = seal(self.folder, replace(self.manifest, precisions={precision: entry}))
         agreement = check_probes(open_backend(bundle, "cpu", precision, DEFAULT_BEAM))
         if agreement.failure:

@@ -88,8 +88,9 @@ class Graph:
         return self.constants[name].ndim if name in self.constants else None
 
     def convolves(self, node: onnx.NodeProto) -> bool:
-        """With weights that are known now."""
-        return node.op_type == "Conv" and all(name in self.constants for name in node.input[1:])
+        """In two dimensions, with weights that are known now."""
+        known = node.op_type == "Conv" and all(name in self.constants for name in node.input[1:])
+        return known and self.constant_rank(node.input[1]) == 4
 
     def prune(self, also: Collection[str] = ()) -> None:
         needed, kept = {*also, *(output.name for output in self.outputs)}, []

@@ -1,7 +1,8 @@
 """A checkpoint's graphs in each precision. Each is traced only when a precision needs it."""
 
 import logging
-from functools import cached_property, partial
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from export.activations import record_feeds
 from export.fp16 import to_fp16
 from export.graph import Graph
-from export.int8.products import int8_encoder, int8_step, saturation_test
+from export.int8.products import int8_encoders, int8_step, saturation_test
 from export.int8.shortlist import shortlisted_steps
 from export.int8.transformer import insert_blocks, is_transformer, without_blocks
 from export.rewrites import rewrite, to_fp32
@@ -34,7 +35,6 @@ class Converter:
         self.transformer = is_transformer(self.model)
         # A transformer's blocks need no calibration, and beside them the rest takes no time.
         self.calibration = None if self.transformer else dataset
-        self.quarters = 4  # of the encoder's convolutions that int8 may take
 
     @cached_property
     def _whole(self) -> Traced:
@@ -48,18 +48,20 @@ class Converter:
         """They are the same in every precision; naming one saves tracing for another."""
         return [DecoderGraph(**one) for one in (self._for_int8 if precision == "int8" else self._whole)[1]]
 
-    def files(self, precision: str) -> dict[str, bytes]:
-        """By their names in the bundle."""
-        graphs = self._int8() if precision == "int8" else self._whole[0]
+    def versions(self, precision: str) -> Iterator[dict[str, bytes]]:
+        """The precision's files, by their names in the bundle. A later version is slower and more faithful."""
+        if precision == "int8":
+            for graphs in self._int8():
+                yield _files(precision, graphs) | {SATURATION: saturation_test()}
+            return
+        graphs = self._whole[0]
         if precision == "fp32":
-            graphs = {name: to_fp32(graph) for name, graph in graphs.items()}
-        elif precision == "fp16":
+            yield _files(precision, {name: to_fp32(graph) for name, graph in graphs.items()})
+        else:
             feeds = record_feeds(self.model, self.probes, _step_inputs(graphs))
-            graphs = {name: to_fp16(graph, feeds[name]) for name, graph in graphs.items()}
-        files = {graph_file(precision, name): one.model().SerializeToString() for name, one in graphs.items()}
-        return files | ({SATURATION: saturation_test()} if precision == "int8" else {})
+            yield _files(precision, {name: to_fp16(graph, feeds[name]) for name, graph in graphs.items()})
 
-    def _int8(self) -> dict[str, Graph]:
+    def _int8(self) -> Iterator[dict[str, Graph]]:
         model, graphs, feeds = self.model, self._for_int8[0], {}
         if self.calibration:
             pixels = calibration_pixels(self.calibration, self.probes.shape[1])
@@ -68,14 +70,15 @@ class Converter:
                 # The probes are photos of other things, and the engine must be able to follow their captions.
                 probed = said(model, [ReferenceCaptioner(model).encode(self.probes)])
                 graphs = graphs | shortlisted_steps(model, sorted(set(words).union(*probed)), feeds)
-        encoder = partial(int8_encoder, quarters=self.quarters)
-        graphs = {
-            name: (encoder if name == ENCODER else int8_step)(graph, feeds.get(name, []))
-            for name, graph in graphs.items()
-        }
-        if self.transformer:
-            insert_blocks(graphs[ENCODER], model)
-        return graphs
+        steps = {name: int8_step(graphs[name], feeds.pop(name, [])) for name in _step_inputs(graphs)}
+        for encoder in int8_encoders(graphs[ENCODER], feeds.get(ENCODER, [])):
+            if self.transformer:
+                insert_blocks(encoder, model)
+            yield {ENCODER: encoder, **steps}
+
+
+def _files(precision: str, graphs: dict[str, Graph]) -> dict[str, bytes]:
+    return {graph_file(precision, name): graph.model().SerializeToString() for name, graph in graphs.items()}
 
 
 def _traced(model: Model) -> Traced:

@@ -29,6 +29,13 @@ def to_fp32(source: Graph) -> Graph:
     return graph
 
 
+def for_cpus(source: Graph) -> Graph:
+    """Fewer passes over the regions, in ONNX Runtime's faster kernels."""
+    graph = source.copy()
+    graph.apply((("LayerNormalization", _into_layer_norm), ("ReduceMean", _mean_as_product)))
+    return graph
+
+
 def stack_left_matrix(graph: Graph, product: NodeProto) -> None:
     """Give each image its own copy of a constant left factor.
 
@@ -110,6 +117,27 @@ def _scale_into_convolution(graph: Graph, convolution: NodeProto) -> None:
         scale, weight = graph.constants[product.input[1]], graph.constants.get(convolution.input[1])
         if weight is not None and scale.shape == (1, weight.shape[1], 1, 1):
             convolution.input[:2] = product.input[0], graph.constant(weight * scale)
+
+
+def _into_layer_norm(graph: Graph, norm: NodeProto) -> None:
+    """Constants that are then subtracted from its channels, or multiply them, move into its gain and shift."""
+    if not all(name in graph.constants for name in norm.input[1:]):
+        return
+    gain, shift = (graph.constants.get(name, np.float32(0)) for name in [*norm.input, ""][1:3])
+    while node := graph.only_reader(norm.output[0], "Sub", "Mul"):
+        if (value := graph.constants.get(node.input[1])) is None or value.shape != gain.shape:
+            return
+        gain, shift = (gain, shift - value) if node.op_type == "Sub" else (gain * value, shift * value)
+        norm.input[1:], norm.output[0] = (graph.constant(gain), graph.constant(shift)), node.output[0]
+        graph.replace(node)
+
+
+def _mean_as_product(graph: Graph, mean: NodeProto) -> None:
+    """A mean over the middle of three axes is four times as fast as a product with a row of weights."""
+    shape, axes = graph.shapes.get(mean.input[0], []), graph.constants.get([*mean.input, ""][1])
+    if len(shape) == 3 and isinstance(shape[1], int) and axes is not None and axes.tolist() == [1]:
+        weights = np.full([1] * attribute(mean, "keepdims", 1) + shape[1:2], 1 / shape[1], np.float32)
+        graph.replace(mean, graph.node("MatMul", weights, mean.input[0], output=mean.output[0]))
 
 
 def _integer_division(graph: Graph, cast: NodeProto) -> None:

@@ -5,7 +5,7 @@ calibrated, which is fastest, or taken row by row, which needs no data and bears
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
@@ -15,7 +15,7 @@ from export.graph import IR_VERSION, MICROSOFT, OPSET, Graph
 from export.int8.channels import even_products
 from export.int8.convolutions import quantise_convolutions
 from export.int8.levels import Quantised, levels, symmetric
-from export.rewrites import with_tables
+from export.rewrites import for_cpus, with_tables
 
 SMALL = 1 << 14  # fewer weights than this are not worth a quantised product
 BLOCK = 128  # weights that share a scale, where activations are scaled at run time
@@ -31,15 +31,21 @@ def int8_step(source: Graph, feeds: Sequence[Feed]) -> Graph:
     return _quantise_products(source, best_ranges(source, read, feeds) if feeds else {})
 
 
-def int8_encoder(source: Graph, feeds: Sequence[Feed], quarters: int = 4) -> Graph:
+def int8_encoders(source: Graph, feeds: Sequence[Feed]) -> Iterator[Graph]:
+    """The fastest first, then ever more faithful ones. With no `feeds`, there is only one."""
+    if not feeds:
+        yield for_cpus(_quantise_products(source, {}))
+        return
+    for graph in quantise_convolutions(source, feeds):
+        yield for_cpus(_calibrate_products(graph, feeds))
+
+
+def _calibrate_products(graph: Graph, feeds: Sequence[Feed]) -> Graph:
     """A product over many regions gets a calibrated scale, three times as fast, if that suits images held back.
 
     One with a single row per image gains little, and the calibration images would give it too few values.
     """
-    if not feeds:
-        return _quantise_products(source, {})
-    graph = quantise_convolutions(source, feeds, quarters).copy()
-    tall = [node for node in _products(graph) if set(source.shapes.get(node.input[0], [])[1:-1]) - {1}]
+    tall = [node for node in _products(graph) if set(graph.shapes.get(node.input[0], [])[1:-1]) - {1}]
     ranges = even_products(graph, tall, feeds[: len(feeds) // 2 + 1])
     seen = defaultdict(list)
     for name, values in observe(graph, ranges, feeds[-HELD_BACK:] if tall else []):

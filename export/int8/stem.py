@@ -6,7 +6,7 @@ from onnx import NodeProto
 from export.graph import Graph, attribute, attributes
 from export.int8.levels import Quantised
 
-TO_PLANES = [0, 3, 1, 2]
+TO_PLANES, TO_PIXELS = [0, 3, 1, 2], [0, 2, 3, 1]
 
 
 def pixels_as_levels(graph: Graph) -> dict[str, Quantised]:
@@ -67,7 +67,7 @@ def widen_stem(graph: Graph) -> None:
     )
     last = graph.only_reader(stem.output[0], "Relu", "Clip") or stem
     result, last.output[0] = last.output[0], graph.name()
-    pixels = graph.node("Transpose", last.output[0], perm=[0, 2, 3, 1])
+    pixels = graph.node("Transpose", last.output[0], perm=TO_PIXELS)
     apart = graph.node("Reshape", pixels.output[0], np.array([-1, rows, columns, channels], np.int64))
     graph.replace(
         last, last, pixels, apart, graph.node("Transpose", apart.output[0], output=result, perm=TO_PLANES)

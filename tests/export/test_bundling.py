@@ -7,7 +7,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 
-from export import bundling
+from export import bundling, precisions
 from export.bundling import export_bundle
 from export.onnx import main
 from export.tracing import trace
@@ -74,11 +74,46 @@ def test_a_precision_is_the_default_only_if_it_loses_at_most_one_cider(
     assert Captioner(bundle.path, "cpu").precision == default
 
 
+@pytest.mark.parametrize(
+    ("losses", "taken", "default"),
+    [
+        ([0.005, 0.0], 0, True),
+        ([0.02, 0.009, 0.0], 1, True),
+        ([None, 0.009], 1, True),
+        ([0.02, None], 0, False),
+        ([0.03, 0.02, 0.04], 1, False),
+    ],
+)
+def test_int8_is_the_first_version_that_loses_little_or_else_the_one_that_loses_least(
+    checkpoint, shapes, tmp_path, monkeypatch, losses, taken, default
+):
+    """A loss of None stands for a version that fails its probes."""
+    made, int8_encoders = [], precisions.int8_encoders
+
+    def encoders(graph, _):
+        for loss in losses:
+            encoder = next(int8_encoders(graph, []))
+            prior = encoder.rename("prior")
+            change = np.float32(np.nan if loss is None else len(made))
+            encoder.nodes.append(encoder.node("Add", prior, change, output="prior"))
+            made.append(encoder.model().SerializeToString())
+            yield encoder
+
+    monkeypatch.setattr(precisions, "int8_encoders", encoders)
+    monkeypatch.setattr(bundling, "ENOUGH", 1)
+    monkeypatch.setattr(bundling.Validation, "loss", lambda *_: losses[len(made) - 1])
+    bundle = export_bundle(checkpoint, tmp_path / "out", load_dataset(shapes), ["int8"])
+    entry = bundle.precisions["int8"]
+    assert (entry.default, entry.validation_loss) == (default, losses[taken])
+    assert bundle.read("int8/encoder.onnx") == made[taken]
+    assert len(made) == (taken + 1 if default else len(losses))
+
+
 def test_exporting_again_without_data_never_loses_the_calibration(checkpoint, shapes, tmp_path):
     out, dataset = tmp_path / "out", load_dataset(shapes)
     calibrated = export_bundle(checkpoint, out, dataset, ["int8"]).read("int8/encoder.onnx")
-    for precisions in (["fp32"], ["int8"]):
-        again = export_bundle(checkpoint, out, precisions=precisions)
+    for asked in (["fp32"], ["int8"]):
+        again = export_bundle(checkpoint, out, precisions=asked)
         assert again.read("int8/encoder.onnx") == calibrated and again.manifest.calibrated
     save_checkpoint(tmp_path / "model.safetensors", checkpoint.model, {"note": "trained further"})
     newer = Checkpoint(tmp_path / "model.safetensors", checkpoint.model, {})
@@ -115,7 +150,7 @@ def test_a_transformer_encoder_exports_in_every_precision(write, shapes, tmp_pat
         Checkpoint(tmp_path / "model.safetensors", model, {}), tmp_path / "out", load_dataset(shapes)
     )
     assert list(bundle.precisions) == ["fp32", "fp16", "int8"]
-    assert bundle.precisions["int8"].default and b"MultiHeadAttention" in bundle.read("int8/encoder.onnx")
+    assert bundle.precisions["int8"].default and bundle.precisions["int8"].openvino
     assert bundle.decoders[0].attention == 5  # the grid, and the class token or pooled vector
 
 

@@ -92,10 +92,11 @@ class Branches(nn.Module):
 def test_tensors_stay_in_eight_bits_through_pooling_and_concatenation():
     torch.manual_seed(0)
     exact = traced(Branches())
-    graph = quantise_convolutions(exact, FEEDS)
+    graph = next(quantise_convolutions(exact, FEEDS))
     assert likeness(graph, exact, "out", FEEDS) > 0.99
     graph.prune()
-    assert [node.op_type for node in graph.nodes].count("DequantizeLinear") == 1
+    kinds = [node.op_type for node in graph.nodes]
+    assert "QLinearConcat" in kinds and "DequantizeLinear" not in kinds
 
 
 def test_pixels_that_two_convolutions_read_are_left_alone():
