@@ -21,7 +21,7 @@ def written(folder, **changes):
 
 def test_a_manifest_of_format_1_is_read_whole():
     again = json.loads(Manifest.parse(RELEASED).text())
-    assert again.pop("unsure_below") is None
+    assert again.pop("unsure_below") is None and again["precisions"]["int8"].pop("openvino") is False
     assert again | {"digest": ""} == RELEASED | {"digest": ""}
 
 
