@@ -29,7 +29,7 @@ def empty_views(thumbnails: np.ndarray, captions: Sequence[list[str]]) -> dict[i
     """A caption for each row that shows the background alone. `thumbnails` is `[frames, side, side, 3]`, in order."""
     views = thumbnails.astype(np.float32)
     views *= 128 / np.median(views, (1, 2, 3), keepdims=True).clip(min=48)
-    edges = sum(np.abs(np.diff(views, axis=axis)).sum((1, 2, 3)) for axis in (1, 2))
+    edges = np.sum([np.abs(np.diff(views, axis=axis)).sum((1, 2, 3)) for axis in (1, 2)], 0)
     found = {}
     for row, view in enumerate(views):
         near = np.arange(max(row - REACH, 0), min(row + REACH + 1, len(views)))

@@ -20,11 +20,7 @@ EVERY = 1 / 8  # seconds
 MOST = 300  # frames of one video, unless a limit is given
 MOST_AT_REST = 30  # of those
 LONGEST_SIDE = 1280
-RESTS = (
-    1,
-    2,
-    4,
-)  # seconds without a change at which a frame is kept, since one is too few to learn a view from
+RESTS = (1, 2, 4)  # seconds without a change at which a frame is kept: one is too few to learn a view from
 SAVED_FRAME = re.compile(r".+-\d{6,}\.\d{3}(_\d+)?\.jpg")  # as `camera --save-frames` names them
 
 
