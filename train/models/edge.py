@@ -105,7 +105,7 @@ EDGE = Design(
             dropout=0.05,
             feature_dropout=0.0,
             stages=(
-                replace(_DISTIL, epochs=5, views=32, shares=Shares(people=0.5)),
+                replace(_DISTIL, epochs=4, views=32, shares=Shares(people=0.5)),
                 replace(_SETTLE, views=1, shares=Shares(people=0.5, taught=0.25, retrieved=0)),
                 replace(_NAMING, epochs=3, views=1, shares=Shares(people=0.5, taught=0.2, retrieved=0)),
             ),
