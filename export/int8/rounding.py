@@ -22,23 +22,44 @@ class Inputs(NamedTuple):
     covariance: np.ndarray  # [groups, parts, size, size]
 
 
+class _Moments:
+    """Running sums. They are about the first image's mean, or a steady channel's variance would be lost in rounding."""
+
+    def __init__(self, first: np.ndarray) -> None:
+        self.origin, self.count = first.mean(-1, keepdims=True), 0
+        self.sums = np.zeros_like(self.origin)
+        self.products = np.zeros((*first.shape[:3], first.shape[2]), np.float32)
+
+    def add(self, windows: np.ndarray) -> None:
+        offsets = np.ascontiguousarray(windows - self.origin)
+        self.count += offsets.shape[-1]
+        self.sums += offsets.sum(-1, keepdims=True)
+        self.products += offsets @ offsets.swapaxes(2, 3).copy()
+
+    def inputs(self) -> Inputs:
+        mean = self.sums / self.count
+        return Inputs((self.origin + mean)[..., 0], self.products / self.count - mean * mean.swapaxes(2, 3))
+
+
 def convolution_inputs(graph: Graph, feeds: Sequence[Feed]) -> dict[str, Inputs]:
     """By the name of each convolution's output."""
     random, nodes = np.random.default_rng(0), list(filter(graph.convolves, graph.nodes))
-    samples: dict[str, list[np.ndarray]] = {node.output[0]: [] for node in nodes}
+    moments: dict[str, _Moments] = {}
     for name, values in observe(graph, sorted({node.input[0] for node in nodes}), feeds):
         for node in (node for node in nodes if node.input[0] == name):
-            samples[node.output[0]].append(_windows(graph, node, values[0], random))
-    found = {}
-    for node in nodes:
-        _, channels, *taps = graph.constants[node.input[1]].shape
-        most = max(1, PART // int(np.prod(taps)))
-        parts = next(n for n in range(1, channels + 1) if channels % n == 0 and channels // n <= most)
-        windows = np.concatenate(samples.pop(node.output[0]))
-        windows = windows.reshape(len(windows), attribute(node, "group", 1), parts, -1).transpose(1, 2, 3, 0)
-        centred = np.ascontiguousarray(windows - (mean := windows.mean(-1, keepdims=True)))
-        found[node.output[0]] = Inputs(mean[..., 0], centred @ centred.swapaxes(2, 3) / centred.shape[-1])
-    return found
+            windows = _in_parts(_windows(graph, node, values[0], random), attribute(node, "group", 1))
+            if node.output[0] not in moments:
+                moments[node.output[0]] = _Moments(windows)
+            moments[node.output[0]].add(windows)
+    return {name: moments.pop(name).inputs() for name in list(moments)}
+
+
+def _in_parts(windows: np.ndarray, groups: int) -> np.ndarray:
+    """As `[groups, parts, size, windows]`."""
+    count, channels, rows, columns = windows.shape
+    channels, most = channels // groups, max(1, PART // (rows * columns))
+    parts = next(n for n in range(1, channels + 1) if channels % n == 0 and channels // n <= most)
+    return windows.reshape(count, groups, parts, -1).transpose(1, 2, 3, 0)
 
 
 def _windows(graph: Graph, node: NodeProto, planes: np.ndarray, random: np.random.Generator) -> np.ndarray:
