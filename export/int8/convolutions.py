@@ -70,7 +70,7 @@ def _pools_to_convolutions(graph: Graph) -> None:
 def _only_scales(graph: Graph, node: NodeProto) -> bool:
     """Whether it is a convolution that multiplies each channel by a factor, as those that equalising adds do."""
     plain = node.op_type == "Conv" and len(node.input) == 2 and attributes(node).keys() == {"group"}
-    return plain and np.shape(graph.constants.get(node.input[1])) == (attribute(node, "group"), 1, 1, 1)
+    return plain and np.shape(graph.constants.get(node.input[1], 0)) == (attribute(node, "group"), 1, 1, 1)
 
 
 class _Convolutions:
