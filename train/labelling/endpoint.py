@@ -16,6 +16,7 @@ import urllib3
 from PIL import Image
 from urllib3.exceptions import HTTPError, InvalidHeader, LocationParseError, SSLError
 
+from runtime.camera.address import is_mistyped
 from runtime.errors import EdgecapError, ImageError
 from runtime.images import upright
 
@@ -203,7 +204,7 @@ def _parsed(address: str) -> urllib3.util.Url:
         url = urllib3.util.Url()
     if not url.host:
         raise EdgecapError("the teacher's address is malformed; write it as http://HOST:PORT/v1")
-    if url.auth or url.query or url.fragment:
+    if url.auth or url.query or url.fragment or is_mistyped(address):
         raise EdgecapError(
             f"the teacher's address may have no password or query; put a key in {KEY_VARIABLE}"
         )

@@ -5,7 +5,8 @@ import time
 import pytest
 from PIL import ExifTags, Image
 
-from train.labelling.endpoint import ATTEMPTS
+from runtime import EdgecapError
+from train.labelling.endpoint import ATTEMPTS, _parsed
 
 KEY = "sk-loopback-0123456789abcdef"
 
@@ -167,3 +168,8 @@ def test_openais_key_goes_to_no_other_host(run, server, photos, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     run(photos / "0.png")
     assert "Authorization" not in server.requests[0].headers
+
+
+def test_a_password_that_could_pass_for_a_port_and_a_path_is_refused():
+    with pytest.raises(EdgecapError, match="no password"):
+        _parsed("http://admin:123/x@teacher.invalid/v1")
