@@ -82,7 +82,7 @@ def _peers(device: str, options: Options) -> list[Entry]:
         peers += [Entry("openvino", "default"), Entry("openvino-int8", "nncf")]
     peers.append(Entry("smolvlm", vlm_type, vlm_device))
     if vlm_device == "cpu" and accelerated.available():
-        peers.append(Entry("smolvlm-int8", "384px"))
+        peers.append(Entry("smolvlm-int8", "512px"))
     for name in set(options.peers).difference(peer.name for peer in peers):
         log.warning("%s is left out: it does not suit this machine or backend", name)
     chosen = []
