@@ -2,14 +2,17 @@
 
 import io
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
 from runtime.beams import winner
+from runtime.bundle import Bundle
 from runtime.captioner import Captioner
 from runtime.errors import EdgecapError
 from runtime.images import prepare
@@ -62,6 +65,14 @@ class Validation:
         self.reference = self.split.score(self.split.captions()).cider
 
     def loss(self, folder: Path, precision: str) -> float:
+        """The larger one, if this machine has two engines for it: another machine may have either."""
+        loss = self._loss(folder, precision)
+        if not Bundle.open(folder).precisions[precision].openvino:
+            return loss
+        with patch.dict(os.environ, EDGECAP_OPENVINO="0"):
+            return max(loss, self._loss(folder, precision))
+
+    def _loss(self, folder: Path, precision: str) -> float:
         paths = [example.path for example in self.split.examples]
         level = log.level
         log.setLevel(logging.WARNING)  # the staging folder's name means nothing to the user

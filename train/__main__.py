@@ -44,7 +44,9 @@ COUNT, RATE = click.IntRange(1), click.FloatRange(0)
 @click.option("--limit", type=COUNT, help="Train on each source's first N images only.")
 @click.option("--encoder", help="Another timm or SigLIP encoder: a hub name or a folder.")
 @click.option(
-    "--glove", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="GloVe's text file."
+    "--glove",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Word vectors: GloVe's, fastText's or word2vec's.",
 )
 @click.option("--epochs", type=COUNT, help="Cross-entropy epochs. This and the rest override the recipe.")
 @click.option("--batch", type=COUNT, help="Images per update, in each process.")

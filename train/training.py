@@ -81,7 +81,8 @@ def _train(plan: Plan, mixture: Mixture) -> Checkpoint:
     )
     model = fit(run, model, material)
     if not distributed.rank():
-        scores, run.shortlist = finish(model, material, source, run.history)
+        inherited = (init and init.training.get("shortlist")) or ()
+        scores, run.shortlist = finish(model, material, source, run.history, inherited)
         run.finish(model, scores.as_dict())
         if not frozen:  # no other run has this encoder
             FeatureCache(model.encoder, exact=False).shards.discard()

@@ -49,7 +49,7 @@ def _rows(path: Path, text: str) -> Iterator[tuple[int, Any]]:
         except EdgecapError:
             if number != unended or not (isinstance(row, dict) and "teacher" in row):
                 raise
-            log.warning(f"{path} line {number} is unfinished and left out; `edgecap label` completes it")
+            log.warning(f"{path} line {number} is unfinished or mistyped, and left out")
         else:
             yield number, row
 

@@ -1,6 +1,7 @@
 """Several weighted data sets as one."""
 
 import logging
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -52,11 +53,12 @@ class Mixture:
         return sum(len(part.rows) for part in self.parts if part.kind != SENTENCES)
 
     def draw(self, shares: Mapping[str, float], epoch: int, seed: int) -> np.ndarray:
-        """The rows of one epoch. Shares only weigh the kinds against each other: a lone kind is taken whole."""
+        """The rows of one epoch. Shares of photos only weigh kinds against each other: a lone kind is taken whole."""
         most = max(shares[part.kind] for part in self.parts if part.kind != SENTENCES)
         drawn = []
         for index, part in enumerate(self.parts):
-            weight = part.weight * (shares[part.kind] / most if most else part.kind != SENTENCES)
+            share = shares[part.kind]
+            weight = part.weight * (share if part.kind == SENTENCES else share / most if most else 1)
             count = int(np.ceil(weight * len(part.rows)))
             order = np.random.default_rng([seed, index]).permutation(part.rows)
             drawn.append(order.take(np.arange(epoch * count, (epoch + 1) * count), mode="wrap"))
@@ -81,19 +83,34 @@ def mix(sources: Sequence[Source]) -> Mixture:
     if unpictured := [source for source in sources if source.dataset.format == SENTENCES]:
         examples = (example for source in photos for example in source.dataset.split("all"))
         pictured = {_plain(text) for one in examples if one.teacher is None for text in one.captions}
+        others = (one for source in photos[1:] for one in source.dataset.val + source.dataset.test)
+        scored = [*mixture.val, *mixture.first.test, *(one for one in others if one.teacher is None)]
         for source in unpictured:
-            mixture = _with_sentences(mixture, source, pictured)
+            mixture = _with_sentences(mixture, source, pictured, scored)
     return mixture
 
 
-def _with_sentences(mixture: Mixture, source: Source, pictured: set[str]) -> Mixture:
-    """A group is about a photo at hand if half of it is among `pictured`; one stock sentence is only chance."""
-    data = source.dataset
+def _with_sentences(
+    mixture: Mixture, source: Source, pictured: set[str], scored: Sequence[Example]
+) -> Mixture:
+    """A group is about a photo at hand if half of it is `pictured`, or it has half of a `scored` photo's captions.
+
+    Less may be a stock sentence, by chance.
+    """
+    data, owners = source.dataset, defaultdict(list)
+    for row, example in enumerate(scored):
+        for text in example.captions:
+            owners[_plain(text)].append(row)
+
+    def is_new(texts: list[str]) -> bool:
+        shared = Counter(row for text in set(texts) for row in owners.get(text, ()))
+        leaks = any(2 * count >= len(scored[row].captions) for row, count in shared.items())
+        return not leaks and 2 * sum(text in pictured for text in texts) < len(texts)
+
     kept = [
         group
         for group in data.train
-        if len(group.captions) >= SMALLEST_GROUP
-        and 2 * sum(_plain(text) in pictured for text in group.captions) < len(group.captions)
+        if len(group.captions) >= SMALLEST_GROUP and is_new([_plain(text) for text in group.captions])
     ]
     if not kept:
         raise EdgecapError(

@@ -1,8 +1,9 @@
 """Everything that follows the last epoch."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,19 +14,30 @@ from train.finishing.confidence import ENOUGH, fit_confidence, make_familiar
 from train.finishing.penalty import choose_penalty
 from train.finishing.shortlist import MOST_IMAGES, find_shortlist
 from train.inputs.features import FeatureCache
+from train.inputs.imagined import Pairing
 from train.loop.stages import Material
 from train.metrics import Scores
 from train.models.model import Model
 from train.models.rehearsal_set import RehearsalSet
 
 log = logging.getLogger("edgecap")
-MOST_HELD_OUT = 1500  # photos of the later sources
+MOST_FITTED, MOST_HELD_OUT = (
+    2000,
+    1500,
+)  # photos for the confidence: of the first source, and of the later ones
 
 
 def finish(
-    model: Model, material: Material, source: Model | None, history: Sequence[dict[str, Any]]
+    model: Model,
+    material: Material,
+    source: Model | None,
+    history: Sequence[dict[str, Any]],
+    inherited: Iterable[int],
 ) -> tuple[Scores, list[int] | None]:
-    """Complete `model`, which was fine-tuned from `source`. Gives its validation scores and its shortlist."""
+    """Complete `model`, which was fine-tuned from `source`. Gives its validation scores and its shortlist.
+
+    That keeps the `inherited` words.
+    """
     mixture, recipe = material.mixture, material.corpus.recipe
     validation = ScoredSplit(model, mixture.val)
     # The last epochs' photos, whose features are at hand.
@@ -48,9 +60,30 @@ def finish(
     penalty, scores = choose_penalty(model, validation, recipe.length_penalties)
     model.config = replace(model.config, length_penalty=penalty)
     others = [mixture.held_out[row] for row in np.random.default_rng(0).permutation(len(mixture.held_out))]
-    splits = [validation, *([ScoredSplit(model, others[:MOST_HELD_OUT], exact=False)] if others else [])]
+    some = (
+        validation
+        if len(mixture.val) <= MOST_FITTED
+        else ScoredSplit(model, mixture.val[:: len(mixture.val) // MOST_FITTED + 1])
+    )
+    splits = [some, *([ScoredSplit(model, others[:MOST_HELD_OUT], exact=False)] if others else [])]
     fit_confidence(model, splits, seen)
-    return scores, None if few or source else find_shortlist(model, seen, *splits, taught=_taught(material))
+    if few or source:
+        return scores, None
+    training = chain(seen.sample(MOST_IMAGES), _imagined(model, material))
+    return scores, find_shortlist(model, training, *splits, kept=_taught(material).union(inherited))
+
+
+def _imagined(model: Model, material: Material) -> Iterator[torch.Tensor]:
+    """Some scenes that have no photo, and whose words no photo may draw out."""
+    mixture = material.mixture
+    rows = np.random.default_rng(0).permutation(np.arange(mixture.photos, len(mixture.train)))[:MOST_IMAGES]
+    if len(rows):
+        pairing, paths = Pairing(mixture, rows, 0), [example.path for example in mixture.train]
+        real = FeatureCache(model.encoder, exact=False).features(paths, 0, pairing.photos.tolist())
+        features = pairing.imagine(real)
+        rows = rows[features.readable[rows]]
+        for start in range(0, len(rows), 64):
+            yield features.stored(rows[start : start + 64]).to(model.device).float()
 
 
 def _taught(material: Material) -> set[int]:

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from runtime.beams import winner
 from train.evaluation.scoring import ScoredSplit
-from train.inputs.features import Features
 from train.models.model import Model
 from train.models.reference import ReferenceCaptioner
 
@@ -18,15 +17,15 @@ HEAVIEST_GFLOPS = 1.0  # behind a larger encoder, the steps are too small a part
 
 
 def find_shortlist(
-    model: Model, training: Features, *validation: ScoredSplit, taught: Iterable[int] = ()
+    model: Model, training: Iterable[Tensor], *validation: ScoredSplit, kept: Iterable[int] = ()
 ) -> list[int] | None:
-    """Every word said of the training images, by the model or, in `taught`, by its teacher.
+    """Every word said of the `training` batches, and those in `kept`.
 
     None if that list would not pay, or fails validation.
     """
     if model.encoder.gflops() > HEAVIEST_GFLOPS or len(model.vocabulary) < 2 * COMMONEST:
         return None
-    words = set(range(COMMONEST)).union(taught, *said(model, training.sample(MOST_IMAGES)))
+    words = set(range(COMMONEST)).union(kept, *said(model, training))
     held_out = (features for split in validation for features in split.batches())
     missed = np.mean([not words.issuperset(tokens) for tokens in said(model, held_out)])
     return sorted(words) if missed <= MOST_MISSED and 2 * len(words) <= len(model.vocabulary) else None

@@ -16,6 +16,7 @@ from train.metrics.wellformed import DANGLING
 
 MAX_WORDS = 100  # of one caption; training reads no further
 ENDING = 0.02  # a word may end a caption if it does in this share of its uses
+RARE = 5
 COMMON = 200  # uses after which a word that has never ended a caption is taken not to
 _BRACKETS = {f"-{side}{shape}b-" for side in "lr" for shape in "rsc"}  # how the tokenizer spells them
 
@@ -43,17 +44,24 @@ def _counted(examples: Iterable[Example]) -> Iterator[str]:
 
 
 def build_vocabulary(
-    examples: Iterable[Example], recipe: Recipe, known: Vocabulary | None = None
+    examples: Iterable[Example],
+    recipe: Recipe,
+    known: Vocabulary | None = None,
+    unpictured: Iterable[Example] = (),
 ) -> Vocabulary:
-    """Words seen `min_count` times, by falling frequency, after the `known` ones of a model being fine-tuned."""
+    """Words seen `min_count` times, by falling frequency, after the `known` ones of a model being fine-tuned.
+
+    `unpictured` sentences come in thousands, with typing errors, so they add no word that is rare.
+    """
     counts: Counter[str] = Counter()
     endings: Counter[str] = Counter()
-    for text in _counted(examples):
-        counts.update(words := words_of(text, recipe))
-        endings.update(words[-1:])
-    kept = sorted(
-        (word for word in counts if counts[word] >= recipe.min_count), key=lambda w: (-counts[w], w)
-    )
+    enough: set[str] = set()
+    for group, least in ((examples, recipe.min_count), (unpictured, max(recipe.min_count, RARE))):
+        for text in _counted(group):
+            counts.update(words := words_of(text, recipe))
+            endings.update(words[-1:])
+        enough.update(word for word in counts if counts[word] >= least)
+    kept = sorted(enough, key=lambda word: (-counts[word], word))
     if not kept:
         raise EdgecapError(f"no word occurs {recipe.min_count} times in the captions; lower --min-count")
     listed = tuple(dict.fromkeys([*(known.words if known else [STOP_WORD]), *kept]))

@@ -34,12 +34,15 @@ def empty_views(thumbnails: np.ndarray, captions: Sequence[list[str]]) -> dict[i
     for row, view in enumerate(views):
         near = np.arange(max(row - REACH, 0), min(row + REACH + 1, len(views)))
         near = near[_changed(views[near], view).mean((1, 2)) < 0.5]
-        is_bare = _changed(views[near], np.median(views[near], 0)).sum((1, 2)) <= NOISY_CELLS
+        cells = _changed(views[near], np.median(views[near], 0)).sum((1, 2))
+        is_bare = cells <= NOISY_CELLS
         bare, busy = ([other for other in near[rows] if captions[other]] for rows in (is_bare, ~is_bare))
         # Things add edges. With more than the other frames have, the median holds something that stayed.
         if row in near[is_bare] and len(busy) >= FEWEST and edges[row] < np.median(edges[busy]):
-            said = ([captions[other] for other in rows] for rows in (bare, busy))
-            if text := _caption(*said):
+            of_bare, of_busy = ([captions[other] for other in rows] for rows in (bare, busy))
+            # One changed cell may be noise, or the subject far away: its own caption tells which.
+            own = [captions[row]] if captions[row] and cells[near == row].any() else []
+            if text := _caption(of_bare, of_busy, own):
                 found[row] = text
     return found
 
@@ -48,13 +51,13 @@ def _changed(views: np.ndarray, other: np.ndarray) -> np.ndarray:
     return (np.abs(views - other) > CHANGED_LEVELS).any(-1)
 
 
-def _caption(bare: Sequence[list[str]], busy: Sequence[list[str]]) -> str | None:
-    """None if the teacher names something in the background that it names in the other frames too.
+def _caption(bare: Sequence[list[str]], busy: Sequence[list[str]], own: Sequence[list[str]]) -> str | None:
+    """None if the teacher names something in the background, or in `own`, that it names in the other frames too.
 
     That thing is really there, as a speaker is who hardly moves.
     """
     place = _place(busy)
-    lasting = believed(bare, 0.5) & believed(busy) - stems(place) - _COLOURS
+    lasting = (believed(bare, 0.5) | believed(own, 0.5)) & believed(busy) - stems(place) - _COLOURS
     return None if lasting else f"An empty {place}."
 
 

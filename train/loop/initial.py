@@ -19,8 +19,9 @@ def initial_model(plan: Plan, mixture: Mixture, source: Model | None, teacher: M
     """`source` is the model to fine-tune."""
     recipe, design = plan.recipe, DESIGNS[plan.design]
     donor = source or (teacher if _inherits(plan, teacher) else None)
-    counted = mixture.train + (mixture.val + mixture.first.test if recipe.count_all_splits else ())
-    vocabulary = build_vocabulary(counted, recipe, donor.vocabulary if donor else None)
+    photos, sentences = mixture.train[: mixture.photos], mixture.train[mixture.photos :]
+    counted = photos + (mixture.val + mixture.first.test if recipe.count_all_splits else ())
+    vocabulary = build_vocabulary(counted, recipe, donor.vocabulary if donor else None, sentences)
     captions = Captions(mixture.train, vocabulary, recipe)
     if source:
         config, table = source.config, None

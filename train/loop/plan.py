@@ -80,10 +80,15 @@ def make_plan(training: Training, mixture: Mixture) -> Plan:
     recipe = recipes[training.recipe]
     if recipe.continues and not init:
         raise EdgecapError(f"the {training.recipe} recipe goes on from a trained model; name it with --init")
+    if recipe.continues and images < FEW_IMAGES:
+        raise EdgecapError(
+            f"the {training.recipe} recipe needs {FEW_IMAGES} photos or more; leave --recipe out"
+        )
     recipe = _for_fine_tuning(recipe) if init and not recipe.continues else recipe
     if few := images < FEW_IMAGES and recipe.stages[0].anneal:
-        recipe = _for_few(recipe, images, changes.get("batch"), bool(init))
+        recipe = _for_few(recipe, len(mixture.train), changes.get("batch"), bool(init))
     recipe = _changed(recipe, changes, len(mixture.parts[0].rows), training.glove)
+    recipe = _for_sentences(recipe) if mixture.sentences else recipe
     others = [
         (digest(_described(mixture.train[p.rows.start : p.rows.stop])), p.weight) for p in mixture.parts[1:]
     ]
@@ -132,14 +137,23 @@ def _for_fine_tuning(recipe: Recipe) -> Recipe:
     return replace(recipe, stages=(stage,), min_count=1, embedding="learnt")
 
 
-def _for_few(recipe: Recipe, images: int, batch: int | None, fine_tuning: bool) -> Recipe:
+def _for_few(recipe: Recipe, rows: int, batch: int | None, fine_tuning: bool) -> Recipe:
     """Every word matters, CIDEr's statistics are too thin to be a reward, and an epoch is only a few updates."""
     first = recipe.stages[0]
-    epochs = min(max(first.epochs, MIN_UPDATES // math.ceil(images / (batch or first.batch))), 100)
+    epochs = min(max(first.epochs, MIN_UPDATES // math.ceil(rows / (batch or first.batch))), 100)
     stage = replace(first, epochs=epochs, encoder_rate=0.0)
     if fine_tuning:  # a few photos must not wipe out what thousands taught
         stage = replace(stage, learning_rate=2e-4, weight_decay=0.0, label_smoothing=0.0)
     return replace(recipe, stages=(stage,), min_count=1, loss="plain", count_all_splits=fine_tuning)
+
+
+def _for_sentences(recipe: Recipe) -> Recipe:
+    """Their words must be learnt, which takes cross-entropy behind a frozen encoder."""
+    if any(stage.objective == CROSS_ENTROPY and not stage.encoder_rate for stage in recipe.stages):
+        return recipe
+    first, *later = recipe.stages
+    frozen = replace(first, epochs=min(first.epochs, 2), views=1, encoder_rate=0.0)
+    return replace(recipe, stages=(first, frozen, *later))
 
 
 def _changed(recipe: Recipe, changes: dict[str, Any], images: int, glove: Path | None) -> Recipe:

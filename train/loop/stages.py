@@ -67,6 +67,8 @@ class StageRun:
                 teacher = FeatureCache(material.teacher.encoder, exact=False).features(
                     paths, 0, images.tolist()
                 )
+        real = [features.readable[images] for features in (teacher, (cached or {}).get(0)) if features]
+        check_readable(np.all(real, 0).mean(), material.mixture)
         views: dict[int, Features | Imagined] = dict(cached or {})
         taught = pairing.imagine(teacher) if pairing and teacher else teacher
         if pairing and cached:
@@ -74,7 +76,6 @@ class StageRun:
         self.readable = np.ones(len(paths), bool)
         for features in filter(None, [taught, views.get(0)]):
             self.readable &= features.readable
-        check_readable(self.readable[images].mean(), material.mixture)
         directions = () if rewarded else model.reversed
         self.reader = Reader(
             material.corpus, directions, paths, model.config.encoder.size, views or None, taught

@@ -29,7 +29,7 @@ class Cider:
             idf, norms = self._weigh(order, ours, len(lengths))
             ours = ours.select(overlap.rows)
             candidate, reference = ours.sentence, theirs.sentence
-            cosine = np.minimum(ours.count, theirs.count) * theirs.count * idf[overlap.rows] ** 2
+            cosine = idf[overlap.rows] ** 2 * np.minimum(ours.count, theirs.count) * theirs.count
             cosine /= norms[candidate] * self._norms[order][reference]
             gap = lengths[candidate] - self._index.sentences.lengths[reference]
             cosine *= np.exp(gap**2 / (-2 * SIGMA**2))

@@ -117,4 +117,5 @@ class NgramIndex:
             else:
                 places = find(self.tables[order], keys)
                 ids = np.where(places < 0, len(self.tables[order]) + np.arange(len(keys)), places)[ids]
-            yield Counts(*np.unique(pack(ids, owner), return_counts=True))
+            rows, count = np.unique(pack(ids, owner), return_counts=True)
+            yield Counts(rows, count.astype(np.int32))

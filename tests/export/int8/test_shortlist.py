@@ -45,6 +45,6 @@ def test_a_shortlist_is_kept_only_if_it_covers_validation(run_of, shapes, monkey
         for wanted in (True, False)
     )
     seen = cached_features(model.encoder, [example.path for example in red[:5]])
-    words = find_shortlist(model, seen, ScoredSplit(model, red[5:]))
+    words = find_shortlist(model, seen.sample(99), ScoredSplit(model, red[5:]))
     assert {model.vocabulary.words[token] for token in words} == {"_", "a", "red", "ball"}
-    assert find_shortlist(model, seen, ScoredSplit(model, red[5:] + others[:1])) is None
+    assert find_shortlist(model, seen.sample(99), ScoredSplit(model, red[5:] + others[:1])) is None

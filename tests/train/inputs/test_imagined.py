@@ -17,6 +17,7 @@ from train.datasets.sentences import load_sentences
 from train.datasets.sources import Source, mix
 from train.inputs import imagined, sentence_embeddings
 from train.inputs.features import cached_features
+from train.loop.plan import make_plan
 from train.loop.stages import Material
 from train.models.encoders import Encoder, EncoderConfig
 from train.models.reference import ReferenceCaptioner
@@ -89,7 +90,8 @@ def test_sentences_teach_their_words_for_the_right_pictures(shapes, tmp_path):
 def test_groups_about_a_held_out_photo_or_too_small_are_left_out(shapes, tmp_path):
     data = load_dataset(shapes)
     data = replace(
-        data, test=(replace(data.test[0], captions=("A blue kite.", "One blue kite")), *data.test[1:])
+        data,
+        test=(replace(data.test[0], captions=("A blue kite.", "One blue kite", "Kites")), *data.test[1:]),
     )
     groups = [
         ["a blue kite", "One blue kite.", "blue sky"],
@@ -98,6 +100,49 @@ def test_groups_about_a_held_out_photo_or_too_small_are_left_out(shapes, tmp_pat
     ]
     mixture = mix([Source(load_sentences(write_groups(tmp_path / "s.jsonl", groups))), Source(data)])
     assert [list(example.captions) for example in mixture.train[mixture.photos :]] == groups[1:2]
+
+
+def test_a_group_with_the_only_caption_of_a_scored_photo_is_left_out_whoever_wrote_it(shapes, tmp_path):
+    data = load_dataset(shapes)
+    data = replace(
+        data, val=(replace(data.val[0], captions=("A blue kite.",), teacher="a model"), *data.val[1:])
+    )
+    groups = [["a blue kite", "blue water", "a blue boat"], ["a red hat", "one red hat", "red hats"]]
+    mixture = mix([Source(data), Source(load_sentences(write_groups(tmp_path / "s.jsonl", groups)))])
+    assert [list(example.captions) for example in mixture.train[mixture.photos :]] == groups[1:]
+
+
+def test_recipes_adapt_to_sentences(shapes, run_of, tmp_path, monkeypatch):
+    sentences = load_sentences(orbs(tmp_path / "orbs.jsonl", copies=400))
+    mixture = mix([Source(load_dataset(shapes)), Source(sentences)])
+    options = Training("edge", out=tmp_path / "run")
+    assert make_plan(options, mixture).recipe.stages[0].epochs == 8  # few photos, but many rows
+    with pytest.raises(EdgecapError, match="needs 1000 photos"):
+        make_plan(replace(options, recipe="further", init=str(run_of("edge"))), mixture)
+    monkeypatch.setattr("train.loop.plan.FEW_IMAGES", 0)
+    stages = make_plan(options, mixture).recipe.stages
+    assert [(stage.objective, bool(stage.encoder_rate)) for stage in stages[:2]] == [
+        ("cross-entropy", True),
+        ("cross-entropy", False),
+    ]
+    for share in (0.05, 1):
+        rows = mixture.draw({"people": share, "sentences": 0.5}, 0, 0)
+        assert (rows >= mixture.photos).sum() == len(sentences.train) / 2
+
+
+def test_the_shortlist_has_the_words_of_scenes_that_no_photo_shows(shapes, tmp_path, monkeypatch):
+    for name, value in {"finish.ENOUGH": 1, "shortlist.COMMONEST": 1, "shortlist.MOST_MISSED": 1}.items():
+        monkeypatch.setattr(f"train.finishing.{name}", value)
+    data = load_dataset(shapes)
+    data = replace(
+        data, train=tuple(one for one in data.train if one.captions[0] != "a red ball in the dark")
+    )
+    unused = tuple(f"red w{n} w{n}" for n in range(30))  # so that a shortlist pays
+    data = replace(data, train=(replace(data.train[0], captions=unused), *data.train[1:]))
+    sentences = load_sentences(write_groups(tmp_path / "s.jsonl", [["dark red ember"] * 3] * 40))
+    changes = {"epochs": 10, "batch": 8, "views": 1, "dropout": 0.0}
+    result = train([Source(data), Source(sentences)], Training("edge", out=tmp_path / "run", changes=changes))
+    assert result.model.vocabulary.ids["ember"] in result.training["shortlist"]
 
 
 def test_sentences_that_cannot_be_used_are_refused_with_the_cause(shapes, tmp_path):

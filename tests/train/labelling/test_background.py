@@ -46,6 +46,12 @@ def test_a_background_with_something_that_all_frames_show_is_not_empty():
     assert not empty_views(crossing(), said("A man sitting at a desk.", "A man waving at a desk."))
 
 
+def test_a_subject_so_far_away_that_it_fills_one_cell_keeps_its_caption():
+    views, captions = crossing(), said(FACE, CAR)
+    views[9, 2, 2], captions[9] = 255, [CAR]
+    assert empty_views(views, captions) == dict.fromkeys((0, 1), "An empty road.")
+
+
 def test_something_that_stays_for_most_frames_is_no_background():
     views = np.full((10, 16, 16, 3), 90, np.uint8)
     views[:6, 4:8, 4:8] = 255
