@@ -16,7 +16,7 @@ from runtime.cli import command
 from train.checkpoint import load_checkpoint
 from train.datasets import Dataset, Example, load_dataset, load_photos
 from train.datasets.options import data_option
-from train.evaluation.scoring import ScoredSplit
+from train.evaluation.scored_split import ScoredSplit
 from train.metrics import is_ill_formed
 from train.metrics.naming import names_subject
 from train.training import Training, train

@@ -51,7 +51,7 @@ def observe(graph: Graph, names: Collection[str], feeds: Sequence[Feed]) -> Iter
             yield from zip(wanted, session.run(wanted, feed), strict=True)
 
 
-def likeness(graph: Graph, other: Graph, name: str, feeds: Sequence[Feed]) -> float:
+def mean_cosine(graph: Graph, other: Graph, name: str, feeds: Sequence[Feed]) -> float:
     """The mean cosine between a tensor in one graph and in the other."""
     ours, theirs = (
         np.stack([values.ravel() for _, values in observe(one, [name], feeds)]) for one in (graph, other)

@@ -20,7 +20,7 @@ from runtime.images import prepare
 from runtime.manifest import ENCODER, SATURATION, DecoderGraph, graph_file
 from train.checkpoint import Checkpoint
 from train.datasets import Dataset
-from train.finishing.shortlist import said
+from train.finishing.shortlist import best_tokens
 from train.models.model import Model
 from train.models.reference import ReferenceCaptioner
 
@@ -68,7 +68,7 @@ class Converter:
             feeds = record_feeds(model, pixels, _step_inputs(graphs))
             if words := self.checkpoint.training.get("shortlist"):
                 # The probes are photos of other things, and the engine must be able to follow their captions.
-                probed = said(model, [ReferenceCaptioner(model).encode(self.probes)])
+                probed = best_tokens(model, [ReferenceCaptioner(model).encode(self.probes)])
                 graphs = graphs | shortlisted_steps(model, sorted(set(words).union(*probed)), feeds)
         steps = {name: int8_step(graphs[name], feeds.pop(name, [])) for name in _step_inputs(graphs)}
         for encoder in int8_encoders(graphs[ENCODER], feeds.get(ENCODER, [])):

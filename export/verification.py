@@ -17,7 +17,7 @@ from runtime.captioner import Captioner
 from runtime.errors import EdgecapError
 from runtime.images import prepare
 from train.datasets import Example
-from train.evaluation.scoring import ScoredSplit
+from train.evaluation.scored_split import ScoredSplit
 from train.models.contract import forced
 from train.models.model import Model
 from train.models.reference import ReferenceCaptioner
@@ -50,7 +50,9 @@ def record_probes(model: Model, pixels: np.ndarray) -> bytes:
                 )
             inputs = torch.tensor([model.vocabulary.start, *best.tokens[:-1]]).view(-1, 1, 1)
             hidden = forced(decoder, features[probe : probe + 1], inputs)
-            along = reference.steps[index].chances(hidden, inputs)[range(len(inputs)), 0, 0, best.tokens]
+            along = reference.steps[index].log_probabilities(hidden, inputs)[
+                range(len(inputs)), 0, 0, best.tokens
+            ]
             tokens[probe, index, : len(along)], scores[probe, index, : len(along)] = best.tokens, along
     file = io.BytesIO()
     np.savez_compressed(file, pixels=pixels, tokens=tokens, scores=scores)

@@ -81,7 +81,7 @@ def evidence(best: Hypothesis) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
-class Phrasing:
+class Postprocessor:
     """What it takes to turn a model's traces into captions."""
 
     vocabulary: Vocabulary

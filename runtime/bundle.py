@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime.beams import Phrasing
+from runtime.beams import Postprocessor
 from runtime.errors import BundleError
 from runtime.files import sha256
 from runtime.locate import (
@@ -86,9 +86,9 @@ class Bundle:
     def search(self, beam: int = DEFAULT_BEAM, direction: str = "combined") -> Search:
         return Search(beam, self.manifest.search.max_steps, self.manifest.search.length_penalty, direction)
 
-    def phrasing(self) -> Phrasing:
+    def postprocessor(self) -> Postprocessor:
         manifest, attention = self.manifest, self.manifest.attention or Attention(0, False)
-        return Phrasing(
+        return Postprocessor(
             self.vocabulary,
             manifest.search.length_penalty,
             manifest.evidence_weights,

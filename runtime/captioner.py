@@ -62,7 +62,7 @@ class Captioner:
         self.size, self.has_attention = self.bundle.size, self.bundle.manifest.attention is not None
         digest = self.bundle.manifest.digest[:12]
         self.fingerprint = f"{self.bundle.name}-{digest}-{self.precision}-beam{beam}-{direction}"
-        self._lanes, self._phrasing = Lanes(chosen, search), self.bundle.phrasing()
+        self._lanes, self._postprocessor = Lanes(chosen, search), self.bundle.postprocessor()
 
     def caption(self, image: Source, attention: bool = False) -> Caption:
         """With `attention`, the caption also tells where the model looked for each word."""
@@ -70,7 +70,7 @@ class Captioner:
             raise EdgecapError(
                 f"{self.bundle.name} has no attention to show; use a model such as edge or adaptive"
             )
-        caption = self._phrasing.caption(*self._lanes.run([prepare(image, self.size)], attention)[0])
+        caption = self._postprocessor.caption(*self._lanes.run([prepare(image, self.size)], attention)[0])
         if isinstance(caption, ModelError):
             raise caption
         return caption
@@ -166,5 +166,6 @@ class Captioner:
                 prepared.append(ImageError(*error.args))  # its traceback would hold the decoder's memory
         results = iter(self._lanes.run([pixels for pixels in prepared if isinstance(pixels, np.ndarray)]))
         return [
-            one if isinstance(one, ImageError) else self._phrasing.caption(*next(results)) for one in prepared
+            one if isinstance(one, ImageError) else self._postprocessor.caption(*next(results))
+            for one in prepared
         ]

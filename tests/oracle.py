@@ -18,10 +18,12 @@ def oracle(model, features, beam):
                     continue
                 step = decoder.step(torch.tensor([[tokens[-1]]]), memory, state)
                 first = 1 if len(tokens) == 1 else 0  # no caption is empty
-                chances = decoder.head(step.hidden)[0, 0, first : len(words)].log_softmax(0).tolist()
+                log_probabilities = (
+                    decoder.head(step.hidden)[0, 0, first : len(words)].log_softmax(0).tolist()
+                )
                 offers += [
-                    (score + chance, [*tokens, token], step.state)
-                    for token, chance in enumerate(chances, first)
+                    (score + log_probability, [*tokens, token], step.state)
+                    for token, log_probability in enumerate(log_probabilities, first)
                 ]
             beams = sorted(offers, key=lambda offer: -offer[0])[:beam]
         for score, (_, *tokens), _ in beams:

@@ -22,21 +22,21 @@ FORMAT_2 = Path(__file__).parent / "format2"  # stored in 8 bits, with a rehears
 IMAGES, TRUTHS = zip(*map(picture, range(1000, 1008)), strict=True)
 
 
-def said(captioner):
+def texts_of(captioner):
     return tuple(caption.text for caption in captioner.caption_many(IMAGES))
 
 
 def test_a_checkpoint_of_format_1_captions_and_exports(shapes, tmp_path):
     checkpoint = load_checkpoint(FORMAT_1)
-    assert said(ReferenceCaptioner(checkpoint.model)) == TRUTHS
+    assert texts_of(ReferenceCaptioner(checkpoint.model)) == TRUTHS
     bundle = export_bundle(checkpoint, tmp_path / "out", load_dataset(shapes), ["int8"])
-    assert said(Captioner(bundle.path, "cpu", "int8")) == TRUTHS
+    assert texts_of(Captioner(bundle.path, "cpu", "int8")) == TRUTHS
 
 
 def test_a_checkpoint_of_format_2_keeps_its_endings_photos_and_rehearsal_set():
     checkpoint = load_checkpoint(FORMAT_2)
     model, reference = checkpoint.model, ReferenceCaptioner(checkpoint.model)
-    assert said(reference) == TRUTHS and model.config.unsure_below == 0.5
+    assert texts_of(reference) == TRUTHS and model.config.unsure_below == 0.5
     assert {model.vocabulary.words[token] for token in model.vocabulary.dangling} == {"a", "in", "the"}
     rehearsed = reference.caption_features(model.rehearsal.decode(model.rehearsal.codes))
     assert {caption.text for caption in rehearsed} == set(TRUTHS)
@@ -50,7 +50,7 @@ def test_a_model_fine_tuned_from_format_1_does_not_claim_to_know_all_its_photos(
 
 
 def test_a_bundle_of_format_1_captions_and_passes_its_check():
-    assert said(Captioner(FORMAT_1 / "bundle", "cpu")) == TRUTHS
+    assert texts_of(Captioner(FORMAT_1 / "bundle", "cpu")) == TRUTHS
     assert [finding.status for finding in check(Bundle.open(FORMAT_1 / "bundle"), "cpu", "int8")] == ["ok"]
 
 

@@ -15,7 +15,7 @@ from train.checkpoint import Checkpoint, load_checkpoint, pack_photos
 from train.datasets import Dataset, identities
 from train.datasets.sources import Mixture, Source, mix
 from train.finishing.finish import finish
-from train.inputs.batches import Corpus
+from train.inputs.batches import TokenisedCaptions
 from train.inputs.features import FeatureCache
 from train.inputs.taught import taught
 from train.loop import distributed
@@ -74,7 +74,7 @@ def _train(plan: Plan, mixture: Mixture) -> Checkpoint:
     frozen = not any(stage.encoder_rate for stage in plan.recipe.stages)
     material = Material(
         mixture,
-        Corpus(mixture.train, model.vocabulary, plan.recipe),
+        TokenisedCaptions(mixture.train, model.vocabulary, plan.recipe),
         teaching,
         source if source and source.rehearsal and frozen else None,
         len(source.vocabulary.words) if source and plan.few else 0,

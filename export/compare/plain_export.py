@@ -19,7 +19,7 @@ class _PlainStep(nn.Module):
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         token, _, *rest = inputs
         step = self.search.decoder.step(token, tuple(rest[self.states :]), tuple(rest[: self.states]))
-        return self.search.chances(step.hidden, token), *step.state
+        return self.search.log_probabilities(step.hidden, token), *step.state
 
 
 def export_plain(model: Model, folder: Path) -> None:

@@ -44,7 +44,7 @@ class PlainPeer(Peer):
     def __init__(self, entry: Entry, setting: Setting) -> None:
         self.bundle = Bundle.open(setting.bundle)
         super().__init__(entry, setting, self.bundle.size)
-        self.search, self.phrasing = self.bundle.search(setting.beam), self.bundle.phrasing()
+        self.search, self.postprocessor = self.bundle.search(setting.beam), self.bundle.postprocessor()
         self.loaded: dict[tuple[int, bool], dict[str, Run]] = {}
 
     def _engine(self, graph: str, batch: int, alone: bool) -> Run:
@@ -63,14 +63,14 @@ class PlainPeer(Peer):
         graphs, score = self.loaded[batch, alone], first_scores(batch, self.search.beam)
         started = graphs[ENCODER]({"pixels": pixels, "score": score})
         traces = [self._search(graphs[one.graph], one, started, score) for one in self.bundle.decoders]
-        return self.phrasing.captions(zip(*traces, strict=True), started["prior"][:, 0].tolist())
+        return self.postprocessor.captions(zip(*traces, strict=True), started["prior"][:, 0].tolist())
 
     def _search(
         self, step: Run, decoder: DecoderGraph, started: Mapping[str, np.ndarray], score: np.ndarray
     ) -> list[Trace]:
         feed = {name: started[f"{decoder.graph}_{name}"] for name in (*decoder.state, *decoder.memory)}
         (batch, beam), tokens, parents = score.shape, [], []
-        token, rows = np.full(score.shape, self.phrasing.vocabulary.start), np.arange(batch)[:, None]
+        token, rows = np.full(score.shape, self.postprocessor.vocabulary.start), np.arange(batch)[:, None]
         for _ in range(self.search.max_steps):
             result = step({"token": token, "score": score, **feed})
             offers = (result["words"] + score[..., None]).reshape(batch, -1)

@@ -95,4 +95,4 @@ class _Captured(ReferenceCaptioner):
             ]
             for n, index in enumerate(self.steps)
         ]
-        return self.phrasing.captions(zip(*traces, strict=True), [prior for (prior,) in priors])
+        return self.postprocessor.captions(zip(*traces, strict=True), [prior for (prior,) in priors])

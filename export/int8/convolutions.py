@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from export.activations import Feed, best_ranges, likeness
+from export.activations import Feed, best_ranges, mean_cosine
 from export.graph import MICROSOFT, Graph, attribute, attributes
 from export.int8.channels import even_convolutions
 from export.int8.levels import Quantised, levels, symmetric
@@ -41,7 +41,7 @@ def quantise_convolutions(exact: Graph, feeds: Sequence[Feed]) -> Iterator[Graph
     for count in sorted({total * quarters // 4 for quarters in range(1, 5)} - {0}, reverse=True):
         graph = source.copy()
         _Convolutions(graph, count, pixels).quantise(ranges, inputs)
-        if likeness(graph, exact, last, feeds[:16]) >= FAITHFUL:
+        if mean_cosine(graph, exact, last, feeds[:16]) >= FAITHFUL:
             yield _stored_in_fp16(graph)
     yield _stored_in_fp16(exact.copy())
 

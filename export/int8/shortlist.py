@@ -51,8 +51,8 @@ class ShortlistStep(SearchStep):
         self.masks.rows = self.masks.rows[:, [*words, others[0]]]
         self.register_buffer("words", torch.tensor(words))
 
-    def chances(self, hidden: Tensor, token: Tensor) -> Tensor:
-        return super().chances(hidden, token)[..., :-1]
+    def log_probabilities(self, hidden: Tensor, token: Tensor) -> Tensor:
+        return super().log_probabilities(hidden, token)[..., :-1]
 
     def word(self, column: Tensor) -> Tensor:
         return self.words[column]

@@ -25,7 +25,7 @@ UNKNOWN, START = 5, 6
 
 
 class Bigrams(Decoder):
-    """Looks the next word's chances up from the last word."""
+    """Looks the next word's probabilities up from the last word."""
 
     def __init__(self, sizes):
         super().__init__()
@@ -50,16 +50,16 @@ def exported(model, folder):
 
 @pytest.fixture
 def bigrams(monkeypatch, encoder, tmp_path):
-    """For a table of chances, a function that captions at a beam width, in PyTorch and in the engine alike."""
+    """For a table of probabilities, a function that captions at a beam width, in PyTorch and in the engine alike."""
     config = EncoderConfig(str(encoder), SIZE, 1).pinned()
     monkeypatch.setitem(DESIGNS, "bigrams", Design(Bigrams, config, 0, 0, {}))
 
     def make(table):
         model = Model(ModelConfig("bigrams", config, 0, 0, max_steps=5), Vocabulary(WORDS))
-        chances = torch.full((7, 7), 1e-9)
+        probabilities = torch.full((7, 7), 1e-9)
         for last, row in table.items():
-            chances[last, list(row)] = torch.tensor(list(row.values()))
-        model.decoders[0].embed.weight.data = chances.log()
+            probabilities[last, list(row)] = torch.tensor(list(row.values()))
+        model.decoders[0].embed.weight.data = probabilities.log()
         bundle = exported(model, tmp_path)
 
         def caption(beam):

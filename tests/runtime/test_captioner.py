@@ -15,7 +15,7 @@ from click.testing import CliRunner
 from PIL import Image, ImageSequence
 
 from runtime import BackendError, BundleError, Captioner, EdgecapError, ImageError, ModelError
-from runtime.beams import Phrasing, Trace
+from runtime.beams import Postprocessor, Trace
 from runtime.bundle import Bundle, read_manifest
 from runtime.check import main as check
 from runtime.manifest import manifest_digest
@@ -84,18 +84,18 @@ def test_blank_frames_give_numbers(bundle, precision, level):
 
 
 def test_a_nan_never_becomes_a_caption(bundle):
-    phrasing = Bundle.open(bundle).phrasing()
-    assert phrasing.caption([Trace([[1], [0]], [[0], [0]], [-1.0])], 0.0).words == (
-        phrasing.vocabulary.words[1],
+    postprocessor = Bundle.open(bundle).postprocessor()
+    assert postprocessor.caption([Trace([[1], [0]], [[0], [0]], [-1.0])], 0.0).words == (
+        postprocessor.vocabulary.words[1],
     )
-    assert isinstance(phrasing.caption([Trace([[1], [0]], [[0], [0]], [np.nan])], 0.0), ModelError)
-    assert isinstance(phrasing.caption([Trace([[1], [0]], [[0], [0]], [-1.0])], np.nan), ModelError)
+    assert isinstance(postprocessor.caption([Trace([[1], [0]], [[0], [0]], [np.nan])], 0.0), ModelError)
+    assert isinstance(postprocessor.caption([Trace([[1], [0]], [[0], [0]], [-1.0])], np.nan), ModelError)
 
 
 @pytest.mark.parametrize(("stated", "unsure"), [(0.5, True), (0.0, False), (None, False)])
 def test_a_caption_is_unsure_by_its_models_own_threshold(stated, unsure):
-    phrasing = Phrasing(Vocabulary(("_", "dog")), 0.0, (0, 0), 0, False, stated)
-    caption = phrasing.caption([Trace([[1], [0]], [[0], [0]], [-1.0])], math.log(0.4 / 0.6))
+    postprocessor = Postprocessor(Vocabulary(("_", "dog")), 0.0, (0, 0), 0, False, stated)
+    caption = postprocessor.caption([Trace([[1], [0]], [[0], [0]], [-1.0])], math.log(0.4 / 0.6))
     assert (caption.confidence, caption.unsure) == (pytest.approx(0.4), unsure)
     assert (str(caption), caption.marked) == ("dog", "unsure: dog" if unsure else "dog")
 

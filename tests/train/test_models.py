@@ -8,7 +8,7 @@ from torch.nn import functional
 from runtime.vocabulary import Vocabulary
 from tests.pictures import picture, random_model
 from train.datasets import Example
-from train.inputs.batches import Corpus
+from train.inputs.batches import TokenisedCaptions
 from train.inputs.words import build_vocabulary
 from train.loop.gradients import pooled_gradients
 from train.loop.recipe import Recipe, Stage
@@ -79,7 +79,7 @@ def test_words_follow_the_stop_word_by_falling_frequency_in_any_alphabet():
 @pytest.mark.parametrize(("delete", "targets"), [(True, [1, 2, 0]), (False, [1, 3, 2, 0])])
 def test_each_step_predicts_the_next_word_and_the_stop_word_is_a_real_target(delete, targets):
     vocabulary = Vocabulary(("_", "a", "dog"))
-    corpus = Corpus(examples(("a rare dog", "dog")), vocabulary, Recipe(delete_rare=delete))
+    corpus = TokenisedCaptions(examples(("a rare dog", "dog")), vocabulary, Recipe(delete_rare=delete))
     (rows,) = corpus.batches(np.arange(1), Stage(), 0)
     forward, backward = (corpus.targets(rows.captions, reverse) for reverse in (False, True))
     assert forward.inputs[:, 0, 0].tolist() == [vocabulary.start, *targets[:-1]]
@@ -93,7 +93,7 @@ def test_the_consensus_loss_favours_the_caption_that_the_others_agree_with():
         ("a red ball", "the red ball", "sunset mood"), ("one green cube",), ("blue sky", "blue sea")
     )
     vocabulary = build_vocabulary(written, Recipe(min_count=1))
-    weights = Corpus(written, vocabulary, Recipe(loss="consensus")).weights
+    weights = TokenisedCaptions(written, vocabulary, Recipe(loss="consensus")).weights
     assert weights[0] > 1 > weights[2] and weights[3] == 1
     assert np.mean(np.delete(weights, 3)) == pytest.approx(1)
 
@@ -102,7 +102,9 @@ def test_the_consensus_loss_favours_the_caption_that_the_others_agree_with():
     st.lists(st.integers(1, 12), min_size=1, max_size=30), st.integers(1, 5), st.none() | st.integers(1, 6)
 )
 def test_an_epoch_has_each_images_captions_once_up_to_the_stages_limit(counts, per_row, most):
-    corpus = Corpus(examples(*(("a",) * count for count in counts)), Vocabulary(("_", "a")), Recipe())
+    corpus = TokenisedCaptions(
+        examples(*(("a",) * count for count in counts)), Vocabulary(("_", "a")), Recipe()
+    )
     batches = corpus.batches(
         np.arange(len(counts)), Stage(batch=4, captions_per_row=per_row, captions=most), 0
     )

@@ -124,7 +124,7 @@ def test_the_published_recipe_stops_at_the_first_worse_validation_loss_and_keeps
     shapes, tmp_path, monkeypatch
 ):
     losses = iter([3.0, 2.0, 2.5, 1.0])
-    monkeypatch.setattr("train.evaluation.scoring.ScoredSplit.loss", lambda *_: next(losses))
+    monkeypatch.setattr("train.evaluation.scored_split.ScoredSplit.loss", lambda *_: next(losses))
     result = fit(shapes, tmp_path, "showtell", recipe="published", epochs=100)
     assert [entry["kept"] for entry in result.training["history"]] == [True, True, False]
     assert result.model.config.length_penalty == 0

@@ -14,8 +14,8 @@ from train.checkpoint import Checkpoint
 from train.datasets import Dataset
 from train.evaluation.calibration import calibration_of
 from train.evaluation.outcome import Evaluation, Row
+from train.evaluation.scored_split import ScoredSplit
 from train.evaluation.scorer import Scorer, Scoring
-from train.evaluation.scoring import ScoredSplit
 from train.evaluation.unseen import unseen
 from train.metrics import References, tokenize
 from train.metrics.naming import names_subject
@@ -93,7 +93,9 @@ def _every_direction(split: ScoredSplit, beam: int) -> list[list[Caption]]:
     for features in split.batches(beam):
         traces, priors = reference.traces(features), model.confidence(features)[:, 0].tolist()
         for decoders, found in zip(chosen, captions, strict=True):
-            found += reference.phrasing.captions(([image[i] for i in decoders] for image in traces), priors)
+            found += reference.postprocessor.captions(
+                ([image[i] for i in decoders] for image in traces), priors
+            )
     return captions
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from runtime.beams import evidence, winner
 from runtime.result import UNSURE_BELOW, Caption
-from train.evaluation.scoring import ScoredSplit
+from train.evaluation.scored_split import ScoredSplit
 from train.finishing.non_photos import non_photos
 from train.inputs.features import Features
 from train.metrics.naming import names_subject
@@ -37,7 +37,7 @@ def fit_confidence(model: Model, splits: Sequence[ScoredSplit], training: Featur
         traces += reference.traces(features)
     right = torch.zeros(len(traces))
     for row, (example, image) in enumerate(zip(examples, traces, strict=False)):
-        caption = reference.phrasing.caption(image, 0.0)
+        caption = reference.postprocessor.caption(image, 0.0)
         right[row] = isinstance(caption, Caption) and names_subject(caption.text, example.captions)
     searched = [evidence(best) if (best := winner(image, penalty)) else (0.0, 0.0) for image in traces]
     stated = _regress(model, torch.cat(pooled), torch.tensor(searched), right)[: len(examples)]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from train.evaluation.scoring import ScoredSplit
+from train.evaluation.scored_split import ScoredSplit
 from train.finishing.confidence import ENOUGH, fit_confidence, make_familiar
 from train.finishing.penalty import choose_penalty
 from train.finishing.shortlist import MOST_IMAGES, find_shortlist

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runtime.result import Caption
-from train.evaluation.scoring import ScoredSplit
+from train.evaluation.scored_split import ScoredSplit
 from train.metrics import Scores
 from train.models.model import Model
 from train.models.reference import ReferenceCaptioner
@@ -23,8 +23,8 @@ def choose_penalty(model: Model, validation: ScoredSplit, penalties: Sequence[fl
     traces = [image for features in validation.batches() for image in reference.traces(features)]
     scores = {}
     for penalty in penalties:
-        phrasing = replace(model.phrasing(), length_penalty=penalty)
-        captions = [phrasing.caption(image, 0.0) for image in traces]
+        postprocessor = replace(model.postprocessor(), length_penalty=penalty)
+        captions = [postprocessor.caption(image, 0.0) for image in traces]
         scores[penalty] = validation.references.score(
             [c.text if isinstance(c, Caption) else "" for c in captions]
         )

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from runtime.beams import winner
-from train.evaluation.scoring import ScoredSplit
+from train.evaluation.scored_split import ScoredSplit
 from train.models.model import Model
 from train.models.reference import ReferenceCaptioner
 
@@ -25,13 +25,13 @@ def find_shortlist(
     """
     if model.encoder.gflops() > HEAVIEST_GFLOPS or len(model.vocabulary) < 2 * COMMONEST:
         return None
-    words = set(range(COMMONEST)).union(kept, *said(model, training))
+    words = set(range(COMMONEST)).union(kept, *best_tokens(model, training))
     held_out = (features for split in validation for features in split.batches())
-    missed = np.mean([not words.issuperset(tokens) for tokens in said(model, held_out)])
+    missed = np.mean([not words.issuperset(tokens) for tokens in best_tokens(model, held_out)])
     return sorted(words) if missed <= MOST_MISSED and 2 * len(words) <= len(model.vocabulary) else None
 
 
-def said(model: Model, batches: Iterable[Tensor]) -> Iterator[list[int]]:
+def best_tokens(model: Model, batches: Iterable[Tensor]) -> Iterator[list[int]]:
     """Each decoder's caption of each image."""
     reference = ReferenceCaptioner(model)
     traces = (trace for features in batches for image in reference.traces(features) for trace in image)

@@ -53,7 +53,7 @@ class Batch(NamedTuple):
         )
 
 
-class Corpus:
+class TokenisedCaptions:
     """The captions that a model is trained or validated on."""
 
     def __init__(self, examples: Sequence[Example], vocabulary: Vocabulary, recipe: Recipe) -> None:

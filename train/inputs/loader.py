@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from runtime.errors import ImageError
 from train import hardware
-from train.inputs.batches import Batch, Corpus, Rows
+from train.inputs.batches import Batch, Rows, TokenisedCaptions
 from train.inputs.contents import content_key
 from train.inputs.features import Features
 from train.inputs.imagined import Imagined
@@ -22,7 +22,7 @@ from train.inputs.views import is_mirrored, view_of
 class Reader:
     """Makes batches, of cached features if it has them and else of pixels."""
 
-    corpus: Corpus
+    corpus: TokenisedCaptions
     reversed: Sequence[bool]  # by decoder; empty if the objective needs no targets
     paths: Sequence[Path]
     size: int

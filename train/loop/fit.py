@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from runtime.errors import EdgecapError
 from train import hardware
-from train.evaluation.scoring import ScoredSplit
+from train.evaluation.scored_split import ScoredSplit
 from train.inputs.loader import load
 from train.loop import distributed
 from train.loop.recipe import CROSS_ENTROPY, SELF_CRITICAL, Stage

@@ -8,7 +8,7 @@ from torch import nn
 
 from runtime.errors import EdgecapError
 from train.datasets.sources import Mixture
-from train.inputs.batches import Corpus, Rows
+from train.inputs.batches import Rows, TokenisedCaptions
 from train.inputs.features import FeatureCache, Features
 from train.inputs.imagined import Imagined, Pairing
 from train.inputs.loader import Reader
@@ -28,7 +28,7 @@ class Material:
     """What all of a run's stages learn from."""
 
     mixture: Mixture
-    corpus: Corpus
+    corpus: TokenisedCaptions
     teacher: Model | None
     source: Model | None  # the model that fine-tuning started from, if it is to be rehearsed
     settled_words: int

@@ -39,7 +39,7 @@ def names_in(words: Iterable[str]) -> set[str]:
     return {name for word in words if (name := name_of(word))}
 
 
-class Subject:
+class ReferenceNames:
     """What one image's references name."""
 
     def __init__(self, references: Sequence[Sequence[str]]) -> None:
@@ -59,5 +59,5 @@ class Subject:
 
 def names_subject(caption: str, references: Sequence[str]) -> bool:
     """Whether it has a name that the most references have, and invents no person."""
-    subject, names = Subject([tokenize(text) for text in references]), names_in(tokenize(caption))
+    subject, names = ReferenceNames([tokenize(text) for text in references]), names_in(tokenize(caption))
     return not subject.invents_person(names) and bool(subject.main & names)

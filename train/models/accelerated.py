@@ -27,8 +27,8 @@ class Int8Linear(nn.Module):
         super().__init__()
         weight = layer.weight.detach().float()
         self.scales = weight.abs().amax(1).clamp(min=1e-12) / 127
-        levels = (weight / self.scales.unsqueeze(1)).round().to(torch.int8)
-        self.packed = torch.ops.onednn.qlinear_prepack(levels, None)
+        quantised = (weight / self.scales.unsqueeze(1)).round().to(torch.int8)
+        self.packed = torch.ops.onednn.qlinear_prepack(quantised, None)
         self.zeros = torch.zeros(len(weight), dtype=torch.int64)
         self.bias = (torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach()).bfloat16()
 
@@ -37,9 +37,9 @@ class Int8Linear(nn.Module):
         # Without their signs, floats sort as the integers with the same bits, which is faster.
         largest = (rows.view(torch.int16) & 0x7FFF).amax(1, keepdim=True).view(torch.bfloat16)
         scale = largest.clamp_(min=1e-12) / 126
-        levels = rows.float().mul_(1 / scale.float()).add_(ZERO + 0.5).to(torch.uint8)
+        quantised = rows.float().mul_(1 / scale.float()).add_(ZERO + 0.5).to(torch.uint8)
         product = torch.ops.onednn.qlinear_pointwise(
-            levels,
+            quantised,
             1.0,
             ZERO,
             self.packed,

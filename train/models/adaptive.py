@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from train.loop.recipe import TUNED, Recipe, Stage
 from train.models.contract import Decoder, Design, Memory, Sizes, State, Step
 from train.models.encoders import EncoderConfig
-from train.models.layers import AdditiveAttention, Dropout, Features, Lstm, embedding
+from train.models.layers import AdditiveAttention, Dropout, FeatureNorm, Lstm, embedding
 
 
 class Adaptive(Decoder):
@@ -14,7 +14,7 @@ class Adaptive(Decoder):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.features = Features(sizes)
+        self.features = FeatureNorm(sizes)
         self.regions = nn.Linear(sizes.channels, sizes.hidden)
         self.overall = nn.Linear(sizes.channels, sizes.hidden)
         self.embed = embedding(sizes)

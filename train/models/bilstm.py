@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from train.loop.recipe import CROSS_ENTROPY, SELF_CRITICAL, TUNED, Recipe, Stage
 from train.models.contract import Decoder, Design, Memory, Sizes, State, Step
 from train.models.encoders import EncoderConfig
-from train.models.layers import Dropout, Features, Lstm, embedding
+from train.models.layers import Dropout, FeatureNorm, Lstm, embedding
 
 
 class OneDirection(Decoder):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.features = Features(sizes)
+        self.features = FeatureNorm(sizes)
         self.image = nn.Linear(sizes.channels, sizes.hidden)
         self.embed = embedding(sizes)
         self.text = Lstm(sizes.embedding, sizes.hidden)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from train.loop.recipe import TUNED, Recipe, Stage
 from train.models.contract import Decoder, Design, Memory, Sizes, State, Step
 from train.models.encoders import EncoderConfig
-from train.models.layers import AdditiveAttention, Dropout, Features, Lstm, embedding
+from train.models.layers import AdditiveAttention, Dropout, FeatureNorm, Lstm, embedding
 
 
 class SoftAttention(Decoder):
@@ -18,7 +18,7 @@ class SoftAttention(Decoder):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.features = Features(sizes)
+        self.features = FeatureNorm(sizes)
         self.first_h = nn.Linear(sizes.channels, sizes.hidden)
         self.first_c = nn.Linear(sizes.channels, sizes.hidden)
         self.embed = embedding(sizes)

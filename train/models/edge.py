@@ -9,7 +9,7 @@ from train.loop.recipe import CROSS_ENTROPY, REWARD, SELF_CRITICAL, TUNED, WORDS
 from train.models import siglip
 from train.models.contract import Decoder, Design, Memory, Sizes, State, Step
 from train.models.encoders import EncoderConfig
-from train.models.layers import Dropout, Features, Lstm, embedding
+from train.models.layers import Dropout, FeatureNorm, Lstm, embedding
 
 
 class _Summary(nn.Module):
@@ -17,7 +17,7 @@ class _Summary(nn.Module):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.pooled, self.features = sizes.pooled, Features(sizes)
+        self.pooled, self.features = sizes.pooled, FeatureNorm(sizes)
         self.project = nn.Linear(sizes.channels, sizes.hidden)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -30,7 +30,7 @@ class Edge(Decoder):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.features = Features(sizes)
+        self.features = FeatureNorm(sizes)
         self.place = nn.Parameter(torch.zeros(sizes.regions, sizes.hidden))
         self.regions = nn.Linear(sizes.channels, sizes.hidden)
         self.summary = _Summary(sizes) if sizes.summary else None

@@ -49,7 +49,7 @@ class Dropout(nn.Module):
         return values * keep.to(values.dtype).mul_(256 / (256 - self.below))
 
 
-class Features(nn.Module):
+class FeatureNorm(nn.Module):
     """The recipe's treatment of the encoder's output.
 
     Normalising also subtracts the mean of the first batches. All images share one large component, along

@@ -7,14 +7,14 @@ from torch import Tensor, nn
 from train.loop.recipe import TUNED, Recipe, Stage
 from train.models.contract import Decoder, Design, Memory, Sizes, State, Step
 from train.models.encoders import EncoderConfig
-from train.models.layers import Dropout, Features, Lstm, embedding
+from train.models.layers import Dropout, FeatureNorm, Lstm, embedding
 
 
 class Merge(Decoder):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
         narrow = sizes.hidden // 2
-        self.features = Features(sizes)
+        self.features = FeatureNorm(sizes)
         self.image = nn.Linear(sizes.channels, sizes.hidden)
         self.embed = embedding(sizes)
         self.dropout = Dropout(sizes.dropout)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from runtime.beams import Phrasing
+from runtime.beams import Postprocessor
 from runtime.options import DEFAULT_BEAM, Search
 from runtime.vocabulary import Vocabulary
 from train.models import DESIGNS
@@ -111,9 +111,9 @@ class Model(nn.Module):
     def search(self, beam: int = DEFAULT_BEAM, direction: str = "combined") -> Search:
         return Search(beam, self.config.max_steps, self.config.length_penalty, direction)
 
-    def phrasing(self) -> Phrasing:
+    def postprocessor(self) -> Postprocessor:
         weights = self.confidence.evidence_weights.tolist()
         grid, sentinel = self.config.encoder.grid, self.decoders[0].sentinel
-        return Phrasing(
+        return Postprocessor(
             self.vocabulary, self.config.length_penalty, weights, grid, sentinel, self.config.unsure_below
         )

@@ -20,7 +20,7 @@ class ReferenceCaptioner:
     def __init__(self, model: Model, beam: int = DEFAULT_BEAM, direction: str = "combined") -> None:
         self.model = model.eval()
         self.search: Search = model.search(beam, direction)
-        self.phrasing = model.phrasing()
+        self.postprocessor = model.postprocessor()
         self.steps = {
             index: SearchStep(model.decoders[index], model.vocabulary).to(model.device)
             for index in self.search.decoders(model.reversed)
@@ -46,7 +46,7 @@ class ReferenceCaptioner:
     @torch.inference_mode()
     def caption_features(self, features: Tensor, attention: bool = False) -> list[Caption]:
         priors = self.model.confidence(features)[:, 0].tolist()
-        return self.phrasing.captions(self.traces(features, attention), priors)
+        return self.postprocessor.captions(self.traces(features, attention), priors)
 
     @torch.inference_mode()
     def traces(self, features: Tensor, attention: bool = False) -> list[Sequence[Trace]]:

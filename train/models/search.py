@@ -48,7 +48,7 @@ class SearchStep(nn.Module):
         super().__init__()
         self.decoder, self.masks = decoder, Masks(vocabulary)
 
-    def chances(self, hidden: Tensor, token: Tensor) -> Tensor:
+    def log_probabilities(self, hidden: Tensor, token: Tensor) -> Tensor:
         """Log-probabilities of what follows `token`, in a column for each word."""
         return (self.decoder.head(hidden) + self.masks(token)).float().log_softmax(-1)
 
@@ -57,7 +57,7 @@ class SearchStep(nn.Module):
 
     def forward(self, token: Tensor, score: Tensor, state: State, memory: Memory) -> Beams:
         hidden, state, attention = self.decoder.step(token, memory, state)
-        offers = self.chances(hidden, token) + score.unsqueeze(-1)  # [batch, beam, columns]
+        offers = self.log_probabilities(hidden, token) + score.unsqueeze(-1)  # [batch, beam, columns]
         score, choice = offers.flatten(1).topk(token.shape[1])
         parent, column = choice.div(offers.shape[-1], rounding_mode="trunc"), choice.fmod(offers.shape[-1])
         state = tuple(part.gather(1, parent.unsqueeze(-1).expand_as(part)) for part in state)

@@ -5,13 +5,13 @@ from torch import Tensor, nn
 from train.loop.recipe import SELF_CRITICAL, TUNED, Recipe
 from train.models.contract import Decoder, Design, Memory, Sizes, State, Step
 from train.models.encoders import EncoderConfig
-from train.models.layers import Dropout, Features, Lstm, embedding
+from train.models.layers import Dropout, FeatureNorm, Lstm, embedding
 
 
 class ShowTell(Decoder):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.features = Features(sizes)
+        self.features = FeatureNorm(sizes)
         self.image = nn.Linear(sizes.regions * sizes.channels, sizes.embedding)
         self.embed = embedding(sizes)
         self.lstm = Lstm(sizes.embedding, sizes.hidden)

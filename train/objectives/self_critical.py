@@ -8,7 +8,7 @@ from runtime.vocabulary import STOP
 from train.inputs.batches import Batch
 from train.inputs.words import ENDING, Captions
 from train.metrics import CiderReward, is_ill_formed
-from train.metrics.naming import Subject, names_in
+from train.metrics.naming import ReferenceNames, names_in
 from train.models.model import Model
 from train.models.sampling import sample
 from train.objectives.cross_entropy import cross_entropy
@@ -40,7 +40,7 @@ class Reward:
         sound = (tokens[rows, lengths - 1] == STOP) & self.may_end[tokens[rows, (lengths - 2).clip(min=0)]]
         reward = self.cider(np.searchsorted(self.images, images), tokens, lengths - 1) * sound
         subjects = {
-            image: Subject([self._words(ids) for ids in self.captions.of(image)])
+            image: ReferenceNames([self._words(ids) for ids in self.captions.of(image)])
             for image in (set(images.tolist()) if self.naming else ())
         }
         for row in np.flatnonzero(sound):

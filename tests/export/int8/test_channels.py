@@ -4,7 +4,7 @@ import timm
 import torch
 from torch import nn
 
-from export.activations import likeness, observe
+from export.activations import mean_cosine, observe
 from export.int8.channels import even_convolutions, even_products
 from export.int8.convolutions import quantise_convolutions
 from export.int8.stem import pixels_as_levels
@@ -93,7 +93,7 @@ def test_tensors_stay_in_eight_bits_through_pooling_and_concatenation():
     torch.manual_seed(0)
     exact = traced(Branches())
     graph = next(quantise_convolutions(exact, FEEDS))
-    assert likeness(graph, exact, "out", FEEDS) > 0.99
+    assert mean_cosine(graph, exact, "out", FEEDS) > 0.99
     graph.prune()
     kinds = [node.op_type for node in graph.nodes]
     assert "QLinearConcat" in kinds and "DequantizeLinear" not in kinds

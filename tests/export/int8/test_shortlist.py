@@ -7,7 +7,7 @@ from runtime import Captioner
 from tests.pictures import COLOURS, SIZE, picture, random_model
 from train.checkpoint import Checkpoint, load_checkpoint
 from train.datasets import load_dataset
-from train.evaluation.scoring import ScoredSplit
+from train.evaluation.scored_split import ScoredSplit
 from train.finishing.shortlist import find_shortlist
 from train.inputs.features import cached_features
 from train.models.search import SearchStep
@@ -18,10 +18,10 @@ def test_the_other_words_keep_their_share_of_the_probability(encoder):
     decoder, words, hidden = model.decoders[0], [0, 3, 7, 20], torch.rand(600, 1, 24)
     token = torch.ones(100, 1, dtype=torch.int64)
     step = ShortlistStep(decoder, model.vocabulary, words, hidden[100:, 0])
-    exact = SearchStep(decoder, model.vocabulary).chances(hidden[:100], token)[..., words]
+    exact = SearchStep(decoder, model.vocabulary).log_probabilities(hidden[:100], token)[..., words]
     assert (exact.log_softmax(-1) - exact).mean() > 1  # what leaving them out would do
-    assert (step.chances(hidden[:100], token) - exact).abs().mean() < 0.05
-    assert step.chances(hidden[:1], 0 * token[:1]).flatten().tolist() == [0, *[-torch.inf] * 3]
+    assert (step.log_probabilities(hidden[:100], token) - exact).abs().mean() < 0.05
+    assert step.log_probabilities(hidden[:1], 0 * token[:1]).flatten().tolist() == [0, *[-torch.inf] * 3]
 
 
 def test_int8_alone_keeps_to_the_shortlist_and_to_what_the_probes_need(run_of, shapes, tmp_path):

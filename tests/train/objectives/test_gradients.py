@@ -8,7 +8,7 @@ from torch.nn import functional
 from runtime.vocabulary import Vocabulary
 from tests.pictures import picture, random_model, write_encoder
 from train.datasets import Example
-from train.inputs.batches import Batch, Corpus
+from train.inputs.batches import Batch, TokenisedCaptions
 from train.inputs.words import Captions, build_vocabulary
 from train.loop.folding import foldable, folded
 from train.loop.muon import Muon
@@ -38,7 +38,7 @@ def test_distillation_has_the_gradient_of_half_cross_entropy_and_half_kl_diverge
 
 def test_a_teachers_probabilities_follow_words_and_not_ids(encoder):
     teacher, ours = random_model("edge", encoder, words=4), Vocabulary(("_", "w3", "new", "w1"))
-    targets = Corpus(examples(("w3 w1",)), ours, Recipe()).targets(np.array([[0]]), False)
+    targets = TokenisedCaptions(examples(("w3 w1",)), ours, Recipe()).targets(np.array([[0]]), False)
     features, (decoder,) = teacher.encoder(PIXELS[:1]), teacher.decoders
     logits = decoder.head(forced(decoder, features, torch.tensor([5, 3, 1]).view(3, 1, 1)))[:, 0, 0]
     found = TeacherWords(teacher, ours).probabilities(features, targets, False)

@@ -13,7 +13,7 @@ from runtime.options import DEFAULT_BEAM
 from runtime.result import Caption
 from train import hardware
 from train.datasets import Example
-from train.inputs.batches import Corpus, Targets
+from train.inputs.batches import Targets, TokenisedCaptions
 from train.inputs.features import cached_features
 from train.loop.recipe import Recipe, Stage
 from train.metrics import References, Scores
@@ -55,7 +55,7 @@ class ScoredSplit:
     @torch.no_grad()
     def loss(self, recipe: Recipe) -> float:
         """Plain cross-entropy per word, the stop word included, summed over the decoders."""
-        corpus = Corpus(self.examples, self.model.vocabulary, replace(recipe, loss="plain"))
+        corpus = TokenisedCaptions(self.examples, self.model.vocabulary, replace(recipe, loss="plain"))
         total = words = 0.0
         for rows in corpus.batches(np.arange(len(self.rows)), Stage(), 0):
             features = self.features[self.rows[rows.images]]
