@@ -9,8 +9,6 @@ from runtime.beams import Trace, first_scores, settled
 from runtime.manifest import ENCODER, DecoderGraph
 from runtime.options import Search
 
-ENCODER_ROWS = 4  # images through a CPU's encoder at a time, so that activations stay in its cache
-
 
 class Steps:
     """One decoder's buffers, and its step graph bound to them. Step t reads slot t and writes slot t + 1."""
@@ -102,7 +100,7 @@ class Decoding:
 
     def __init__(self, backend: Backend, capacity: int, search: Search) -> None:
         bundle, lane = backend.bundle, backend.lane(capacity)
-        self.memory, self.encoder = lane.memory, lane.engines[ENCODER]
+        self.memory, self.encoder, self.encoder_rows = lane.memory, lane.engines[ENCODER], lane.encoder_rows
         real, start = bundle.precisions[backend.precision].float, bundle.vocabulary.start
         self.steps = [Steps(lane, described, capacity, search, real, start) for described in bundle.decoders]
         self.chosen = search.decoders([steps.reversed for steps in self.steps])
@@ -127,7 +125,8 @@ class Decoding:
         tensors = {"pixels": self.pixels, "score": self.steps[0].score[0], "prior": self.prior}
         for steps in self.steps:
             tensors |= steps.encoder_outputs()
-        on_host = [slice(first, min(first + ENCODER_ROWS, count)) for first in range(0, count, ENCODER_ROWS)]
+        rows = self.encoder_rows or count
+        on_host = [slice(first, min(first + rows, count)) for first in range(0, count, rows)]
         parts = on_host if self.memory.on_host else [slice(None)]
         return self.memory.capture(
             [self.encoder.bind({name: b[part] for name, b in tensors.items()}) for part in parts]

@@ -23,6 +23,8 @@ from runtime.probes import check_probes
 log = logging.getLogger("edgecap")
 # A light graph on one image gains little from a second thread, and stalls when another program holds that core.
 HEAVY_GFLOPS, MOST_THREADS = 1.0, 8
+# Images through the encoder at a time: enough to share each read of its weights, few enough to stay in the cache.
+ENCODER_ROWS, LIGHT_INT8_ROWS = 4, 8
 OLDEST_OPENVINO = (2026, 4)
 
 
@@ -72,7 +74,8 @@ class CpuBackend(Backend):
 
     def lane(self, capacity: int) -> Lane:
         steps = {decoder.graph: self._engine(decoder.graph, 1) for decoder in self.bundle.decoders}
-        return Lane(HostMemory(), {ENCODER: self._encoder(alone=capacity == 1), **steps})
+        rows = LIGHT_INT8_ROWS if self.precision == "int8" and not self._heavy else ENCODER_ROWS
+        return Lane(HostMemory(), {ENCODER: self._encoder(alone=capacity == 1), **steps}, rows)
 
     def _suits_openvino(self) -> bool:
         """Its 8-bit kernels are for x86, and have no exact form for the CPUs that saturate."""

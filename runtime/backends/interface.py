@@ -86,6 +86,7 @@ class Lane:
 
     memory: Memory
     engines: Mapping[str, Engine]  # by graph name
+    encoder_rows: int | None = None  # on the host, the most images to put through the encoder at a time
 
 
 class Backend(ABC):
