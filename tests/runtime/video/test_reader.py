@@ -116,7 +116,7 @@ def test_a_name_and_a_title_need_not_be_utf8(tmp_path, monkeypatch):
 
 def test_frames_are_freed_without_a_garbage_collection(tmp_path):
     def alive():
-        return sum(isinstance(one, av.VideoFrame) for one in gc.get_objects())
+        return sum(type(one) is av.VideoFrame for one in gc.get_objects())
 
     path = write_clip(tmp_path / "a.mp4", 30)
     gc.disable()
