@@ -20,7 +20,7 @@ from train.models.reference import ReferenceCaptioner
 
 ENOUGH = 100  # validation images; on fewer, CIDEr is mostly noise, and on one it is always zero
 SURE = 0.9  # the share of captions not marked unsure that are to be right
-THRESHOLDS = (UNSURE_BELOW, 0.55, 0.6, 0.65, 0.7)  # the lowest that gives that on validation is taken
+THRESHOLDS = (UNSURE_BELOW, 0.55, 0.6, 0.65, 0.7, 0.75)  # the lowest that gives that in every split is taken
 RIDGE = 2000.0  # on the weights of the image's direction, each of unit variance
 
 
@@ -41,7 +41,12 @@ def fit_confidence(model: Model, splits: Sequence[ScoredSplit], training: Featur
         right[row] = isinstance(caption, Caption) and names_subject(caption.text, example.captions)
     searched = [evidence(best) if (best := winner(image, penalty)) else (0.0, 0.0) for image in traces]
     stated = _regress(model, torch.cat(pooled), torch.tensor(searched), right)[: len(examples)]
-    enough = (level for level in THRESHOLDS if right[: len(examples)][stated >= level].mean() >= SURE)
+    # Split by split, since easy photos of the later sources would hide the first one's mistakes.
+    sizes = [len(split.examples) for split in splits]
+    parts = list(zip(right[: len(examples)].split(sizes), stated.split(sizes), strict=True))
+    enough = (
+        level for level in THRESHOLDS if all(hits[sure >= level].mean() >= SURE for hits, sure in parts)
+    )
     model.config = replace(model.config, unsure_below=next(enough, THRESHOLDS[-1]))
 
 
