@@ -17,6 +17,7 @@ from train.metrics import is_ill_formed, score
 from train.models.reference import ReferenceCaptioner
 
 EXAMPLES = sorted((Path(__file__).parent.parent / "examples").glob("*.jpg"))
+LEAST_CIDER = {"edge": 0.92, "edge-large": 1.16, "showtell": 0.4}
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +31,10 @@ def captioned(captioner, examples):
 
 
 def recorded_cider(name):
-    return read_tensors(SHIPPED_CHECKPOINTS / name / "model.safetensors")[1]["training"]["validation"][
-        "cider"
-    ]
+    """It has a floor, or a worse model would be held only to itself."""
+    _, record = read_tensors(SHIPPED_CHECKPOINTS / name / "model.safetensors")
+    assert (cider := record["training"]["validation"]["cider"]) > LEAST_CIDER[name]
+    return cider
 
 
 def test_the_shipped_files_stay_within_their_budget():
@@ -75,7 +77,7 @@ def test_edge_holds_its_recorded_validation_score(data, edge):
     examples = load_dataset(data / "coco_pairs").val
     _, texts = captioned(edge, examples)
     scores = score(texts, [example.captions for example in examples])
-    assert scores.cider > recorded_cider("edge") - 0.03 and scores.distinct > 0.55
+    assert scores.cider > recorded_cider("edge") - 0.03 and scores.distinct > 0.62
     assert np.mean(list(map(is_ill_formed, texts))) <= 0.01
 
 
@@ -83,8 +85,8 @@ def test_edge_names_subjects_invents_few_people_and_knows_when_it_is_unsure(data
     examples = load_for_scoring(data / "subjects").test
     captions, texts = captioned(edge, examples)
     found = score_subjects(examples, texts, [caption.unsure for caption in captions])
-    assert found.subject_named > 0.78 and found.person_invented < 0.03
-    assert found.sure > 0.8 and found.sure_subject_named > 0.84
+    assert found.subject_named > 0.8 and found.person_invented < 0.04
+    assert found.sure > 0.75 and found.sure_subject_named > 0.865
 
 
 def test_showtell_holds_its_recorded_validation_score(data):

@@ -130,6 +130,16 @@ def test_the_published_recipe_stops_at_the_first_worse_validation_loss_and_keeps
     assert result.model.config.length_penalty == 0
 
 
+def test_fine_tuning_on_few_photos_drops_a_length_penalty_that_favours_long_captions(
+    shapes, run_of, tmp_path
+):
+    source = load_checkpoint(run_of("edge"))
+    source.model.config = replace(source.model.config, length_penalty=1.0)
+    (tmp_path / "source").mkdir()
+    save_checkpoint(tmp_path / "source/model.safetensors", source.model, source.training)
+    assert fit(shapes, tmp_path / "run", init=str(tmp_path / "source")).model.config.length_penalty == 0
+
+
 def test_fine_tuning_learns_the_users_words_and_keeps_what_it_knew(run_of, tmp_path):
     for index in range(0, 96, 8):  # red balls in the dark, and nothing else
         Image.fromarray(picture(index)[0]).save(tmp_path / f"{index}.png")

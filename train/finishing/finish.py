@@ -53,12 +53,13 @@ def finish(
     few = len(validation.examples) < ENOUGH
     if few:
         log.warning("With under %d validation images, scores mean little", ENOUGH)
-    # The source's confidence and length penalty were fitted on photos that this data does not show.
+    # A source's length penalty is never kept: it would put the longest of a user's captions on every photo.
+    penalty, scores = choose_penalty(model, validation, (0.0,) if source and few else recipe.length_penalties)
+    model.config = replace(model.config, length_penalty=penalty)
+    # The source's confidence was fitted on photos that this data does not show.
     if source and (few or material.source):
         make_familiar(model, seen, [example.path for example in validation.examples], material.source)
-        return validation.score(validation.captions()), None
-    penalty, scores = choose_penalty(model, validation, recipe.length_penalties)
-    model.config = replace(model.config, length_penalty=penalty)
+        return scores, None
     others = [mixture.held_out[row] for row in np.random.default_rng(0).permutation(len(mixture.held_out))]
     some = (
         validation
