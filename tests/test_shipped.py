@@ -33,7 +33,8 @@ def captioned(captioner, examples):
 def recorded_cider(name):
     """It has a floor, or a worse model would be held only to itself."""
     _, record = read_tensors(SHIPPED_CHECKPOINTS / name / "model.safetensors")
-    assert (cider := record["training"]["validation"]["cider"]) > LEAST_CIDER[name]
+    cider = record["training"]["validation"]["cider"]
+    assert cider > LEAST_CIDER[name]
     return cider
 
 
