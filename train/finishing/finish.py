@@ -21,10 +21,8 @@ from train.models.model import Model
 from train.models.rehearsal_set import RehearsalSet
 
 log = logging.getLogger("edgecap")
-MOST_FITTED, MOST_HELD_OUT = (
-    2000,
-    1500,
-)  # photos for the confidence: of the first source, and of the later ones
+MOST_FITTED = 2000  # validation photos that the confidence is fitted on
+MOST_HELD_OUT = 1500  # and photos of the later sources
 
 
 def finish(
@@ -36,7 +34,7 @@ def finish(
 ) -> tuple[Scores, list[int] | None]:
     """Complete `model`, which was fine-tuned from `source`. Gives its validation scores and its shortlist.
 
-    That keeps the `inherited` words.
+    The shortlist keeps the `inherited` words.
     """
     mixture, recipe = material.mixture, material.corpus.recipe
     validation = ScoredSplit(model, mixture.val)
