@@ -77,11 +77,11 @@ class Pairing:
     def imagine(self, real: Features) -> Imagined:
         """`real` holds the features of `photos`."""
         gram, products = torch.zeros(WIDTH, WIDTH), torch.zeros(())
-        for (
-            source
-        ) in self.sources:  # each about its own mean, since its style of writing is not in its photos
+        # Each source about its own mean, since its style of writing is not in its photos.
+        for source in self.sources:
             rows = source[real.readable[source]]
-            centred = self.described[rows].float() - self.described[rows].float().mean(0)
+            described = self.described[rows].float()
+            centred = described - described.mean(0)
             gram += centred.T @ centred
             for start in range(0, len(rows), 256):
                 cells, whole = _parts(real.stored(rows[start : start + 256]).float())

@@ -47,11 +47,15 @@ def embed_groups(name: str, width: int, groups: Sequence[Sequence[str]], typical
     keys = [_key("\n".join(group)) for group in groups]
     if missing := {key: group for key, group in zip(keys, groups, strict=True) if key not in shards}:
         embedded = _embed(name, width, read, [text for group in missing.values() for text in group])
-        sizes = torch.tensor([len(group) for group in missing.values()])
-        rows = torch.arange(len(embedded))
-        means = functional.embedding_bag(rows, embedded, sizes.cumsum(0) - sizes, mode="mean")
+        means = group_means(embedded, torch.tensor([len(group) for group in missing.values()]))
         shards.add(list(missing), means.float().numpy())
     return torch.from_numpy(shards.read(keys))
+
+
+def group_means(embeddings: Tensor, sizes: Tensor) -> Tensor:
+    """The mean of each run of so many rows."""
+    rows = torch.arange(len(embeddings))
+    return functional.embedding_bag(rows, embeddings, sizes.cumsum(0) - sizes, mode="mean")
 
 
 def _embed(name: str, width: int, read: Sequence[str], sentences: Sequence[str]) -> Tensor:

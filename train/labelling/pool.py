@@ -14,7 +14,7 @@ from train import hardware
 from train.datasets.sentences import read_groups
 from train.datasets.sources import POOL
 from train.inputs.features import FeatureCache
-from train.inputs.sentence_embeddings import embed_pool
+from train.inputs.sentence_embeddings import embed_pool, group_means
 from train.metrics.ngrams import spans
 from train.models.edge import EDGE_LARGE
 from train.models.encoders import Encoder
@@ -47,8 +47,7 @@ class Pool:
         self.sizes = torch.tensor([len(group) for found in groups for group in found])
         self.starts = self.sizes.cumsum(0) - self.sizes
         # Several people's sentences describe a scene better than any one of them.
-        rows = torch.arange(len(self.sentences))
-        self.groups = functional.embedding_bag(rows, self.embeddings, self.starts, mode="mean")
+        self.groups = group_means(self.embeddings, self.sizes)
 
     def captions(self, photos: Sequence[Path]) -> list[list[str]]:
         features = self.cache.features(photos)
